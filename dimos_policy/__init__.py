@@ -1,0 +1,1 @@
+"""Evaluate agent-written robot policies."""

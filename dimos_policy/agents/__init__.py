@@ -1,0 +1,1 @@
+"""Agents, one to a module. They know nothing of policies."""

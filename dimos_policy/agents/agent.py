@@ -1,0 +1,84 @@
+"""What every agent is: `run(prompt, tools, limits) -> AgentResult`."""
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from dimos_policy.store.steps import Content, Step, Usage
+
+StopReason = Literal["answer", "max_turns", "max_cost", "timeout", "cancelled", "error"]
+
+
+@dataclass(frozen=True)
+class Prompt:
+    system: str
+    content: Sequence[Content]
+
+
+@dataclass(frozen=True)
+class ToolResult:
+    content: Sequence[Content]
+    is_error: bool = False
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    description: str
+    parameters: Mapping[str, Any]
+    """A JSON schema of the arguments."""
+    call: Callable[[Mapping[str, Any]], ToolResult]
+    """Blocks until done, within its own deadline. If it raises, the agent's run ends and re-raises."""
+
+
+@dataclass(frozen=True)
+class Limits:
+    timeout_s: float
+    max_turns: int
+    max_cost_usd: float
+    cancel: threading.Event = field(default_factory=threading.Event)
+    """Set from another thread to end the run at once."""
+    on_step: Callable[[Step], None] = lambda step: None
+    """Told of each finished step, so that it survives a crash."""
+    on_usage: Callable[[Usage], None] = lambda usage: None
+    """Told of each model call's usage as soon as it is known, before the call's tools run."""
+
+
+@dataclass(frozen=True)
+class AgentResult:
+    trajectory: Sequence[Step]
+    answer: str
+    """The agent's last message."""
+    usage: Usage
+    stop_reason: StopReason
+    error: str | None = None
+    """With `stop_reason` "error": what the provider or the agent's process did wrong."""
+    files: Mapping[str, bytes] = field(default_factory=dict)
+    """The agent's own records, by file name, with any key removed."""
+
+
+class Agent(BaseModel, ABC):
+    """An agent's fields are its settings, which a run records whole. They never hold a key."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    name: ClassVar[str]
+
+    def check(self) -> None:
+        """Raise `Refused` if something is missing, before any work is done."""
+
+    def describe(self) -> dict[str, Any]:
+        """For the record: `name`, the settings, `version`, and `scripted` if no model makes the choices."""
+        return {"name": self.name, **self.model_dump(mode="json")}
+
+    def secret_names(self) -> tuple[str, ...]:
+        """The environment variables that no other process of a run may be given."""
+        return ()
+
+    @abstractmethod
+    def run(self, prompt: Prompt, tools: Sequence[Tool], limits: Limits) -> AgentResult:
+        """Work until done or stopped. No process of the agent's is alive when this returns or raises."""

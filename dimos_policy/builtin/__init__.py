@@ -1,0 +1,1 @@
+"""Our own benchmarks, declared as any plugin's would be."""

@@ -1,0 +1,1 @@
+"""One episode: the stage, the policy's process and the scoring rules."""

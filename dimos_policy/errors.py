@@ -1,0 +1,41 @@
+"""Errors, grouped by how a run reacts. A policy's own faults are statuses of an episode, never raised."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+from pydantic import ValidationError
+
+
+class Refused(Exception):
+    """Bad input or a missing prerequisite, found before any work. The command exits 2."""
+
+
+class InfrastructureError(Exception):
+    """Our fault, a plugin's or a provider's, and never the policy's. The command exits 1."""
+
+
+def unknown(kind: str, name: object, valid: Iterable[str]) -> Refused:
+    """The refusal of a wrong name, with the nearest right one and the choices."""
+    names = list(valid)
+    near = get_close_matches(str(name), names, n=1)
+    hint = f" Did you mean {near[0]!r}?" if near else ""
+    listed = ", ".join(names[:40]) + (f" and {len(names) - 40} more" if len(names) > 40 else "")
+    return Refused(f"Unknown {kind} {name!r}.{hint} Choose from: {listed or 'none'}.")
+
+
+def invalid(source: str, error: ValidationError, keys: Iterable[str] = ()) -> Refused:
+    """The refusal of settings that a model rejected. `keys` are offered in place of an unknown one."""
+    lines = []
+    for problem in error.errors():
+        where = ".".join(map(str, problem["loc"]))
+        if problem["type"] == "extra_forbidden":
+            choices = ", ".join(keys) if len(problem["loc"]) == 1 else ""
+            message = "unknown key. " + (f"Choose from: {choices}." if choices else "Remove it.")
+        elif problem["type"] == "missing":
+            message = "this key is required. Add it."
+        elif problem["type"] == "value_error":
+            message = problem["msg"].removeprefix("Value error, ")
+        else:
+            message = f"{problem['msg']}; got {problem['input']!r:.80}."
+        lines.append(f"{source}: {where}: {message}" if where else f"{source}: {message}")
+    return Refused("\n".join(lines))

@@ -1,0 +1,1 @@
+"""Resolving a target, and the flows that evaluate it."""

@@ -1,0 +1,1 @@
+"""An agent's exploration of one task: the prompt, the REPL and the trial budget."""

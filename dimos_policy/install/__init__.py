@@ -1,0 +1,1 @@
+"""Setting up what the base install leaves out, and saying what is missing."""

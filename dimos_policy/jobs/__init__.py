@@ -1,0 +1,1 @@
+"""Scheduling, workers and templates. Nothing here knows of robots."""

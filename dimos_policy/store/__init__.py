@@ -1,0 +1,1 @@
+"""What is kept on disk: artifacts, run directories, the journal and trajectories."""

@@ -1,0 +1,50 @@
+"""What an agent said and did, turn by turn."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+
+
+class _Stored(BaseModel):
+    model_config = ConfigDict(frozen=True, ser_json_bytes="base64", val_json_bytes="base64")
+
+
+class Image(_Stored):
+    data: bytes
+    media_type: str = "image/png"
+
+
+Content = str | Image
+
+
+class Usage(_Stored):
+    prompt_tokens: int = 0
+    """Cached tokens included."""
+    cached_tokens: int = 0
+    completion_tokens: int = 0
+    cost_usd: float = 0.0
+
+    @classmethod
+    def total(cls, parts: Iterable["Usage"]) -> "Usage":
+        usages = list(parts)
+        return cls(**{name: sum(getattr(usage, name) for usage in usages) for name in cls.model_fields})
+
+
+class ToolCall(_Stored):
+    id: str
+    name: str
+    arguments: dict[str, Any]
+    result: tuple[Content, ...] = ()
+    is_error: bool = False
+
+
+class Step(_Stored):
+    """One reply of the model, with the results of the tools that it called."""
+
+    timestamp: str
+    """ISO 8601."""
+    message: str = ""
+    reasoning: str = ""
+    calls: tuple[ToolCall, ...] = ()
+    usage: Usage = Usage()

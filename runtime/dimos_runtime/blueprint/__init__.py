@@ -1,0 +1,1 @@
+"""Modules, skills and the process that serves them."""

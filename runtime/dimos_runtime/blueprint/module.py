@@ -1,0 +1,71 @@
+"""A blueprint's building block, and the marks that offer its methods to a policy."""
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
+
+if TYPE_CHECKING:
+    from dimos_runtime.blueprint.link import WorldLink
+    from dimos_runtime.blueprint.stock import Camera, Robot
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+AnyModule = TypeVar("AnyModule", bound="Module")
+Offer = Literal["rpc", "skill"]
+
+_MARK = "_dimos_offer"
+
+
+def skill(method: Method) -> Method:
+    """Offer a module's method to policies, as `app.skills.<name>` and as `app.<Module>.<name>`.
+
+    Its annotations and docstring become the agent's reference, and each call is traced. Arguments and
+    results may be numbers, strings, bytes, arrays, lists, tuples, dicts, `Frame`s and dataclasses of these.
+    """
+    setattr(method, _MARK, "skill")
+    return method
+
+
+def rpc(method: Method) -> Method:
+    """Offer a method as `app.<Module>.<name>` alone, untraced: for calls that are made on every tick."""
+    setattr(method, _MARK, "rpc")
+    return method
+
+
+class Module:
+    """A group of skills with its own state. Every episode starts from the instance as it was built."""
+
+    _world: "WorldLink"
+    _modules: Mapping[str, "Module"]
+
+    @property
+    def robot(self) -> "Robot":
+        """The blueprint's `Robot`: `sense()`, `step(action)` and `spec()`."""
+        from dimos_runtime.blueprint.stock import Robot
+
+        return self.module(Robot)
+
+    @property
+    def camera(self) -> "Camera":
+        """The blueprint's `Camera`: `capture(name)`."""
+        from dimos_runtime.blueprint.stock import Camera
+
+        return self.module(Camera)
+
+    def module(self, kind: type[AnyModule]) -> AnyModule:
+        """Another module of the same blueprint, by its class."""
+        for module in self._modules.values():
+            if isinstance(module, kind):
+                return module
+        raise LookupError(f"This blueprint has no {kind.__name__}. Its modules: {', '.join(self._modules)}.")
+
+    def start(self) -> None:
+        """Called once an episode, after the world's reset and before the policy starts."""
+
+
+def offered(module: Module) -> dict[str, Offer]:
+    """The marked methods of a module, in order of definition. An override keeps its parent's mark."""
+    return {
+        name: getattr(member, _MARK)
+        for owner in reversed(type(module).__mro__)
+        for name, member in vars(owner).items()
+        if hasattr(member, _MARK) and not name.startswith("_")
+    }

@@ -1,0 +1,1 @@
+"""What agent-written code holds: the app and its finished trials."""

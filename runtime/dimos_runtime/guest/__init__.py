@@ -1,0 +1,1 @@
+"""What runs confined, and the confinement itself."""

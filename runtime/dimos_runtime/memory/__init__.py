@@ -1,0 +1,1 @@
+"""Memory2 recordings, in DimOS's schema."""

@@ -1,0 +1,1 @@
+"""Warm templates that fork a fresh process on request."""

@@ -1,0 +1,1 @@
+"""Stock blueprints and their skills."""

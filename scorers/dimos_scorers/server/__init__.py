@@ -1,0 +1,1 @@
+"""The world's process: the clock, the horizon and the action log."""

@@ -1,0 +1,65 @@
+"""The whole contract between a simulator and the evaluation."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dimos_runtime.wire.frame import Frame
+from dimos_runtime.wire.spec import WorldSpec
+
+
+@dataclass(frozen=True)
+class Score:
+    """How the task stands at this tick."""
+
+    success: bool
+    reward: float = 0.0
+
+
+class Diverged(Exception):
+    """Raised by `World.step` when the actions drove the physics unstable. It counts against the policy."""
+
+
+class World(ABC):
+    """A simulated task.
+
+    It is built as `World(task, **options)`, once, in a template process. Each episode is a fork of that
+    process, so slow preparation belongs in `__init__`, and threads started there do not survive.
+    Raise `ValueError` from `__init__` to refuse a task or an option.
+    """
+
+    spec: WorldSpec
+    """Set by `__init__`. `reset` may replace it, to change the instruction or the provenance."""
+
+    @abstractmethod
+    def reset(self, seed: int) -> None:
+        """Lay out the scene. The same seed gives the same scene; an invalid seed raises, never wraps."""
+
+    @abstractmethod
+    def step(self, action: NDArray[np.float64]) -> None:
+        """Advance one control tick. The action is finite, of the right shape and within bounds."""
+
+    @abstractmethod
+    def sense(self) -> dict[str, NDArray[np.float64]]:
+        """What the policy may know: the readings that a real robot would have."""
+
+    @abstractmethod
+    def score(self) -> Score:
+        """Privileged. It is asked after every tick, and must not change the state."""
+
+    @abstractmethod
+    def state(self) -> NDArray[np.float64]:
+        """Privileged. The whole state, which is hashed to identify a scene and to check a re-simulation."""
+
+    def render(self, camera: str) -> Frame:
+        """The view from one of `spec.cameras`. It must not change the state."""
+        raise NotImplementedError(f"{type(self).__name__} lists the camera {camera!r} but has no render().")
+
+    def hold(self, last_action: NDArray[np.float64]) -> NDArray[np.float64]:
+        """The action that means "stay", given the last one applied (zeros before the first)."""
+        return np.zeros_like(last_action)
+
+    def close(self) -> None:  # noqa: B027
+        """Release anything that would outlive the process."""

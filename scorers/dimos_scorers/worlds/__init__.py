@@ -1,0 +1,1 @@
+"""The built-in worlds: the only importers of simulators."""
