@@ -1,0 +1,34 @@
+"""Checks on the numbers that a policy passes to a skill."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+def finite_array(name: str, value: object, shape: tuple[int, ...]) -> NDArray[np.float64]:
+    """`value` as floats, or a ValueError that names the argument."""
+    wanted = f"{shape[0]} finite numbers" if shape else "one finite number"
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        raise ValueError(f"{name} must be {wanted}; got {value!r:.80}.") from None
+    if array.shape != shape or array.dtype.kind not in "iuf" or not np.isfinite(array).all():
+        raise ValueError(f"{name} must be {wanted}; got {value!r:.80}.")
+    return array.astype(np.float64)
+
+
+def finite(name: str, value: object) -> float:
+    return float(finite_array(name, value, ()))
+
+
+def positive(name: str, value: object) -> float:
+    number = finite(name, value)
+    if number <= 0:
+        raise ValueError(f"{name} must be greater than 0; got {number}.")
+    return number
+
+
+def not_negative(name: str, value: object) -> float:
+    number = finite(name, value)
+    if number < 0:
+        raise ValueError(f"{name} must be 0 or more; got {number}.")
+    return number
