@@ -1,0 +1,36 @@
+"""LIBERO's 130 tasks, LIBERO-PRO's perturbations of them, or a user's own folder of task files."""
+
+from pathlib import Path
+
+from dimos_policy import Benchmark
+from dimos_policy.errors import Refused
+
+# Listed here as well as in the world, so that naming a task needs no simulator.
+_STANDARD = {"libero_spatial": 10, "libero_object": 10, "libero_goal": 10, "libero_10": 10, "libero_90": 90}
+_PRO = {
+    f"{suite}_{perturbation}": 10
+    for suite in ("libero_spatial", "libero_object", "libero_goal", "libero_10")
+    for perturbation in ("lan", "object", "swap", "task")
+}
+
+
+def _tasks(bddl_dir: object = None, **_: object) -> list[str]:
+    if bddl_dir is None:
+        return [f"{suite}/{number}" for suite, size in (_STANDARD | _PRO).items() for number in range(size)]
+    if not (isinstance(bddl_dir, str | Path) and bddl_dir and Path(bddl_dir).expanduser().is_dir()):
+        raise Refused(f"bddl_dir {bddl_dir!r} is not a folder. Give the folder that holds your .bddl files.")
+    names = sorted(file.stem for file in Path(bddl_dir).expanduser().glob("*.bddl"))
+    if not names:
+        raise Refused(f"bddl_dir {bddl_dir} holds no .bddl file. Give the folder that directly holds them.")
+    return names
+
+
+BENCHMARK = Benchmark(
+    name="libero",
+    world="dimos_scorers.worlds.libero:Libero",
+    blueprint="dimos_runtime.robots.panda:BLUEPRINT",
+    world_python="libero",
+    tasks=_tasks,
+    # A task of the user's own is named by its file, so it has no slash and no pattern above matches it.
+    default_tasks=",".join(f"{suite}/*" for suite in _STANDARD),
+)
