@@ -1,0 +1,70 @@
+"""Every message type that a recording can hold without DimOS installed."""
+
+from dataclasses import dataclass
+
+from dimos_runtime.memory.geometry import (
+    PointStamped,
+    Pose,
+    PoseStamped,
+    Quaternion,
+    TFMessage,
+    Transform,
+    Twist,
+    TwistStamped,
+    Vector3,
+)
+from dimos_runtime.memory.navigation import (
+    OccupancyGrid,
+    Odometry,
+    Path,
+    PoseWithCovariance,
+    TwistWithCovariance,
+)
+from dimos_runtime.memory.sensors import CameraInfo, Image, ImageFormat, Imu, JointState, PointCloud2
+
+__all__ = [
+    "Bool",
+    "CameraInfo",
+    "Float32",
+    "Image",
+    "ImageFormat",
+    "Imu",
+    "Int32",
+    "JointState",
+    "OccupancyGrid",
+    "Odometry",
+    "Path",
+    "PointCloud2",
+    "PointStamped",
+    "Pose",
+    "PoseStamped",
+    "PoseWithCovariance",
+    "Quaternion",
+    "String",
+    "TFMessage",
+    "Transform",
+    "Twist",
+    "TwistStamped",
+    "TwistWithCovariance",
+    "Vector3",
+]
+
+
+@dataclass(frozen=True)
+class String:
+    data: str = ""
+
+
+@dataclass(frozen=True)
+class Bool:
+    data: bool = False
+
+
+@dataclass(frozen=True)
+class Int32:
+    data: int = 0
+
+
+@dataclass(frozen=True)
+class Float32:
+    data: float = 0.0

@@ -1,0 +1,78 @@
+"""One row of a stream."""
+
+from collections.abc import Callable
+from typing import Any
+
+from dimos_runtime.memory.geometry import Pose, PoseStamped, PoseTuple, Quaternion, Vector3, pose_tuple
+
+
+class Observation:
+    """A value with its time, pose and tags. `data` and `tags` are decoded when first used."""
+
+    __slots__ = ("_data", "_load_data", "_load_tags", "_tags", "id", "pose_tuple", "ts")
+
+    def __init__(
+        self,
+        id: int,
+        ts: float,
+        pose_tuple: PoseTuple | None,
+        tags: Any,
+        data: Any,
+        load_tags: Callable[[Any], dict[str, Any]] | None = None,
+        load_data: Callable[[Any], Any] | None = None,
+    ) -> None:
+        """Where a loader is given, `tags` or `data` is its argument."""
+        self.id = id
+        self.ts = ts
+        self.pose_tuple = pose_tuple
+        self._tags = tags
+        self._data = data
+        self._load_tags = load_tags
+        self._load_data = load_data
+
+    @property
+    def data(self) -> Any:
+        if self._load_data is not None:
+            self._data, self._load_data = self._load_data(self._data), None
+        return self._data
+
+    @property
+    def data_type(self) -> type:
+        return type(self.data)
+
+    @property
+    def tags(self) -> dict[str, Any]:
+        if self._load_tags is not None:
+            self._tags, self._load_tags = self._load_tags(self._tags), None
+        tags: dict[str, Any] = self._tags
+        return tags
+
+    @property
+    def pose(self) -> Pose | None:
+        pose = self.pose_tuple
+        return None if pose is None else Pose(Vector3(*pose[:3]), Quaternion(*pose[3:]))
+
+    @property
+    def pose_stamped(self) -> PoseStamped | None:
+        pose = self.pose
+        return None if pose is None else PoseStamped(pose.position, pose.orientation, self.ts)
+
+    def derive(
+        self, *, data: Any, ts: float | None = None, pose: Any = ..., tags: dict[str, Any] | None = None
+    ) -> "Observation":
+        """A copy with other data. What is not given carries over."""
+        kept = self if pose is ... else self.with_pose(pose)
+        tags = self.tags if tags is None else tags
+        return Observation(self.id, self.ts if ts is None else ts, kept.pose_tuple, tags, data)
+
+    def tag(self, **tags: Any) -> "Observation":
+        """A copy with these tags added."""
+        merged = self.tags | tags
+        return Observation(self.id, self.ts, self.pose_tuple, merged, self._data, None, self._load_data)
+
+    def with_pose(self, pose: Any) -> "Observation":
+        pose = None if pose is None else pose_tuple(pose)
+        return Observation(self.id, self.ts, pose, self.tags, self._data, None, self._load_data)
+
+    def __repr__(self) -> str:
+        return f"Observation(id={self.id}, ts={self.ts}, pose={self.pose_tuple}, tags={self.tags})"
