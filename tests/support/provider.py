@@ -1,0 +1,215 @@
+"""A scripted model provider on loopback. It speaks the Responses API, and no model is involved.
+
+with Provider([tool_call("python_exec", code="1 + 1"), message("Two.")]) as provider:
+    Pi(base_url=provider.base_url).run(...)
+provider.requests[1].tool_outputs
+"""
+
+import json
+import threading
+import uuid
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+
+@dataclass(frozen=True)
+class Request:
+    index: int
+    path: str
+    headers: dict
+    body: dict
+
+    @property
+    def key(self):
+        return self.headers.get("x-api-key") or self.headers.get("authorization", "").removeprefix("Bearer ")
+
+    @property
+    def tools(self):
+        """The tools on offer, by name."""
+        added = [tool for item in self._items(type="additional_tools") for tool in item["tools"]]
+        return {tool["name"]: tool for tool in [*self.body.get("tools", []), *added]}
+
+    @property
+    def system(self):
+        items = self._items(role="developer") + self._items(role="system")
+        return "\n".join(_text(item["content"]) for item in items if "content" in item)
+
+    @property
+    def prompt(self):
+        """The text of the first user message."""
+        return _text(self._items(role="user")[0]["content"])
+
+    @property
+    def tool_outputs(self):
+        """The text of each tool result so far, oldest first."""
+        return [_text(item["output"]) for item in self._items(type="function_call_output")]
+
+    @property
+    def images(self):
+        """The data URL of each image so far, in the prompt or a tool result."""
+        contents = [item.get("content") or item.get("output") for item in self._items()]
+        parts = [part for content in contents if isinstance(content, list) for part in content]
+        return [part["image_url"] for part in parts if part["type"] == "input_image"]
+
+    def _items(self, **wanted):
+        return [item for item in self.body.get("input", []) if wanted.items() <= item.items()]
+
+
+def _text(content):
+    return content if isinstance(content, str) else "\n".join(p["text"] for p in content if "text" in p)
+
+
+@dataclass(frozen=True)
+class Reply:
+    """`a + b` is one reply with the output of both."""
+
+    items: tuple = ()
+    usage: dict = field(default_factory=lambda: _usage(1000, 0, 100))
+    status: int = 200
+    error: str = ""
+    ending: str = "completed"
+
+    def __add__(self, other):
+        return replace(self, items=self.items + other.items)
+
+    def using(self, *, prompt=0, cached=0, completion=0):
+        """The same reply with these token counts. `prompt` includes `cached`."""
+        return replace(self, usage=_usage(prompt, cached, completion))
+
+
+def _usage(prompt, cached, completion):
+    return {
+        "input_tokens": prompt,
+        "input_tokens_details": {"cached_tokens": cached},
+        "output_tokens": completion,
+        "total_tokens": prompt + completion,
+    }
+
+
+def message(text):
+    content = [{"type": "output_text", "text": text, "annotations": []}]
+    return Reply(({"type": "message", "role": "assistant", "status": "completed", "content": content},))
+
+
+def reasoning(text):
+    return Reply(({"type": "reasoning", "summary": [{"type": "summary_text", "text": text}]},))
+
+
+def tool_call(name, /, **arguments):
+    return Reply(({"type": "function_call", "name": name, "arguments": json.dumps(arguments)},))
+
+
+def python_exec(code, **arguments):
+    return tool_call("python_exec", code=code, **arguments)
+
+
+def http_error(status, text="The request with the key {key} failed."):
+    """`{key}` in the text echoes the request's key. Pi retries 429 and 5xx three times."""
+    return Reply(status=status, error=text)
+
+
+def cut_stream(reply=None):
+    """The connection drops after the reply's output, before its last event."""
+    return replace(reply or message("I was about to"), ending="cut")
+
+
+def out_of_tokens(reply):
+    return replace(reply, ending="incomplete")
+
+
+def hang():
+    """No answer until the provider closes."""
+    return Reply(ending="hang")
+
+
+class Provider:
+    """`script` is a list of replies, or a function from a `Request` to one. A list may hold such functions."""
+
+    def __init__(self, script):
+        self.requests = []
+        self.asked = threading.Event()
+        """Set by the first request."""
+        self._script = script
+        self._lock = threading.Lock()
+        self._closing = threading.Event()
+        self._faults = []
+
+    def __enter__(self):
+        provider = self
+
+        class Handler(BaseHTTPRequestHandler):
+            def do_POST(self):
+                with suppress(ConnectionError):
+                    provider._serve(self)
+
+            def log_message(self, *_):
+                pass
+
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        self.base_url = f"http://127.0.0.1:{self._server.server_port}/v1"
+        self._thread = threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True)
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_):
+        self._closing.set()
+        self._server.shutdown()
+        self._server.server_close()
+        self._thread.join()
+        if self._faults:
+            raise self._faults[0]
+
+    def _serve(self, handler):
+        length = int(handler.headers["content-length"])
+        data = handler.rfile.read(length)
+        if len(data) < length:
+            return
+        headers = {name.lower(): value for name, value in handler.headers.items()}
+        with self._lock:
+            request = Request(len(self.requests), handler.path, headers, json.loads(data))
+            self.requests.append(request)
+        self.asked.set()
+        reply = self._reply(request)
+        if reply.ending == "hang":
+            self._closing.wait()
+            return
+        if reply.status == 200:
+            kind, body = "text/event-stream", _events(reply)
+        else:
+            error = {"message": reply.error.replace("{key}", request.key), "type": "scripted"}
+            kind, body = "application/json", json.dumps({"error": error}).encode()
+        handler.send_response(reply.status)
+        handler.send_header("Content-Type", kind)
+        handler.send_header("Content-Length", str(len(body) + (reply.ending == "cut")))
+        handler.end_headers()
+        handler.wfile.write(body)
+
+    def _reply(self, request):
+        reply = self._script
+        if not callable(reply):
+            if request.index >= len(reply):
+                return http_error(400, "The provider's script has no more replies.")
+            reply = reply[request.index]
+        try:
+            return reply(request) if callable(reply) else reply
+        except Exception as fault:  # noqa: BLE001 - raised again in the test's own thread
+            self._faults.append(fault)
+            return http_error(400, "The provider's script raised.")
+
+
+def _events(reply):
+    events, output = [], []
+    for index, item in enumerate(reply.items):
+        unique = uuid.uuid4().hex[:12]
+        prefix = {"function_call": "fc", "message": "msg", "reasoning": "rs"}[item["type"]]
+        output.append(
+            {"id": f"{prefix}_{unique}", **item} | ({"call_id": f"call_{unique}"} if prefix == "fc" else {})
+        )
+        events.append({"type": "response.output_item.done", "output_index": index, "item": output[-1]})
+    if reply.ending != "cut":
+        response = {"id": "resp_scripted", "status": reply.ending, "output": output, "usage": reply.usage}
+        if reply.ending == "incomplete":
+            response["incomplete_details"] = {"reason": "max_output_tokens"}
+        events.append({"type": f"response.{reply.ending}", "response": response})
+    return "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events).encode()
