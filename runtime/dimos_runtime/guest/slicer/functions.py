@@ -1,0 +1,201 @@
+"""Functions: their own source, with the defaults, closure and attributes that they have now.
+
+A decorator is not run again. What it returned is carried, as any other closure or object is.
+"""
+
+import ast
+import dis
+from functools import partial
+from types import CodeType, FunctionType
+
+from dimos_runtime.guest.slicer.cells import LAZY_ANNOTATIONS, Cell, Edit, Function, indent, nested_code
+from dimos_runtime.guest.slicer.expressions import annotation, follow_modules, restate, want
+from dimos_runtime.guest.slicer.library import check_module
+from dimos_runtime.guest.slicer.program import SELF
+from dimos_runtime.guest.slicer.refusal import Cycle, Refusal
+from dimos_runtime.guest.slicer.walk import Walk
+
+
+def write_function(walk: Walk, function: FunctionType) -> str:
+    code = function.__code__
+    cell, node = walk.cells.function(code)
+    _refuse_mangling(code, node)
+    scope = {*code.co_freevars, code.co_name} if code.co_freevars else set()
+    try:
+        edits, late_defaults = signature_edits(walk, cell, node, function, scope), False
+    except Cycle:
+        edits, late_defaults = signature_edits(walk, cell, node, function, scope, defaults=False), True
+    edits += carry_globals(walk, cell, node, code)
+    if code.co_freevars:
+        mark = _closure(walk, cell, node, function, edits)
+    elif isinstance(node, ast.Lambda):
+        mark = walk.value(f"({cell.text(node, edits)})")
+    else:
+        text = cell.commented(node, cell.text(node, [*edits, (*cell.name_span(node), SELF)]))
+        mark = walk.program.add("definition", text, code.co_name, code.co_name)
+    walk.keep(function, mark)
+    attributes = dict(vars(function))
+    if function.__name__ != code.co_name:
+        attributes |= {"__name__": function.__name__, "__qualname__": function.__qualname__}
+    if function.__doc__ != docstring(node):
+        attributes["__doc__"] = function.__doc__
+    if late_defaults:
+        attributes |= {"__defaults__": function.__defaults__, "__kwdefaults__": function.__kwdefaults__}
+    for name, value in attributes.items():
+        set_attribute(walk, mark, name, value)
+    return mark
+
+
+def set_attribute(walk: Walk, mark: str, name: str, value: object) -> None:
+    if name.isidentifier():
+        walk.soon(lambda: f"{mark}.{name} = {walk.ref(value, name)}")
+    else:
+        walk.soon(lambda: f"{walk.ref(setattr)}({mark}, {name!r}, {walk.ref(value, name)})")
+
+
+def docstring(node: Function | ast.ClassDef) -> str | None:
+    return None if isinstance(node, ast.Lambda) else ast.get_docstring(node, clean=False)
+
+
+def signature_edits(
+    walk: Walk, cell: Cell, node: Function, function: FunctionType, scope: set[str], defaults: bool = True
+) -> list[Edit]:
+    """Make the defaults and annotations give what they gave when the function was defined."""
+    args = node.args
+    positional = [*args.posonlyargs, *args.args]
+    values, keywords = function.__defaults__ or (), function.__kwdefaults__ or {}
+    named = {arg.arg: given for arg, given in zip(args.kwonlyargs, args.kw_defaults, strict=True) if given}
+    same_shape = len(values) == len(args.defaults) and len(keywords) == len(named)
+    if defaults and not (same_shape and keywords.keys() == named.keys()):
+        raise Cycle
+    labels = [arg.arg for arg in positional[len(positional) - len(args.defaults) :]] + list(named)
+    live = [*values, *(keywords.get(name) for name in named)]
+    edits = []
+    for index, given in enumerate([*args.defaults, *named.values()]):
+        text = restate(walk, cell, given, live[index], scope, labels[index]) if defaults else "None"
+        edits.append((*cell.span(given), text))
+    lazy = bool(function.__code__.co_flags & LAZY_ANNOTATIONS)
+    walk.program.lazy_annotations |= lazy
+    annotated = {arg.arg: arg.annotation for arg in ast.iter_child_nodes(args) if isinstance(arg, ast.arg)}
+    for name, written in {**annotated, "return": getattr(node, "returns", None)}.items():
+        if written is not None:
+            text = annotation(walk, cell, written, function.__annotations__.get(name), scope, lazy)
+            edits.append((*cell.span(written), text))
+    return edits
+
+
+def carry_globals(walk: Walk, cell: Cell, node: Function, code: CodeType) -> list[Edit]:
+    """Ask for every global that the body reads. The edits follow a global that has to change its name."""
+    reads: dict[str, None] = {}
+    writes = set()
+    for inner in nested_code(code):
+        walk.mentioned.update(inner.co_names)
+        instructions = list(dis.get_instructions(inner))
+        local = {i.argval for i in instructions if i.opname == "STORE_NAME"} - walk.namespace.keys()
+        for instruction in instructions:
+            name = instruction.argval
+            if instruction.opname in ("LOAD_GLOBAL", "DELETE_GLOBAL", "LOAD_FROM_DICT_OR_GLOBALS"):
+                reads[name] = None
+            elif instruction.opname == "LOAD_NAME" and name not in local | {"__name__", "__annotations__"}:
+                reads[name] = None
+            elif instruction.opname == "STORE_GLOBAL":
+                writes.add(name)
+            elif instruction.opname == "IMPORT_NAME" and name:
+                with walk.at(f"import {name}"):
+                    check_module(name)
+    walk.assigned |= writes
+    walk.program.reserved |= writes
+    for name in reads:
+        walk.later(partial(walk.need, name))
+    body = ast.Module(node.body if isinstance(node.body, list) else [ast.Expr(node.body)], [])
+    follow_modules(walk, body, set(reads))
+    for part in ast.walk(body):
+        if written := getattr(part, "annotation", None) or getattr(part, "returns", None):
+            want(walk, written)
+    edits = []
+    for old, new in walk.renamed.items():
+        if old in writes or (old in reads and any(_is_local(old, inner) for inner in nested_code(code))):
+            raise Refusal(f"assigns `{old}`, the name that the frozen function takes", "Rename the variable.")
+        if old in reads:
+            edits += [(*cell.span(n), new) for n in ast.walk(body) if isinstance(n, ast.Name) and n.id == old]
+    return edits
+
+
+def _is_local(name: str, code: CodeType) -> bool:
+    return name in code.co_varnames or name in code.co_cellvars
+
+
+def _closure(walk: Walk, cell: Cell, node: Function, function: FunctionType, edits: list[Edit]) -> str:
+    """Write a closure as a factory whose parameters are its free variables, and one call of that."""
+    code = function.__code__
+    cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
+    given, late = {}, {}
+    for name, variable in cells.items():
+        with walk.at(name):
+            try:
+                value = variable.cell_contents
+            except ValueError:
+                raise Refusal("has no value in the enclosing function", "Assign it there.") from None
+            if name == code.co_name:
+                given[name] = "None"
+                if value is not function:
+                    late[name] = value
+                continue
+            try:
+                given[name] = walk.ref(value)
+            except Cycle:
+                given[name], late[name] = "None", value
+    text = cell.text(node, edits)
+    if isinstance(node, ast.Lambda):
+        body, stem = f"return ({text})", "lambda"
+    else:
+        body, stem = f"{cell.commented(node, text)}\n\nreturn {node.name}", node.name
+        if any(node.name in inner.co_names for inner in nested_code(code)) and node.name not in cells:
+            # The factory's own local would hide a global of this name from the body.
+            start, end = cell.name_span(node)
+            text = cell.text(node, [*edits, (start, end, f"_{node.name}_")])
+            rename = f"_{node.name}_.__name__ = {node.name!r}"
+            body = f"{cell.commented(node, text)}\n\n{rename}\nreturn _{node.name}_"
+    factory = walk.program.add(
+        "definition", f"def {SELF}({', '.join(given)}):\n{indent(body)}", f"_make_{stem}"
+    )
+    mark = walk.value(f"{factory}({', '.join(given.values())})")
+    mark = _share_variables(walk, cell, function, mark)
+    for name, value in late.items():
+        target = f"{mark}.__closure__[{code.co_freevars.index(name)}].cell_contents"
+        walk.later(partial(_assign, walk, target, value, name))
+    return mark
+
+
+def _assign(walk: Walk, target: str, value: object, label: str) -> None:
+    walk.program.step(f"{target} = {walk.ref(value, label)}")
+
+
+def _share_variables(walk: Walk, cell: Cell, function: FunctionType, mark: str) -> str:
+    """Closures over one `nonlocal` variable go on seeing each other's assignments."""
+    variables, joined = [], False
+    for index, variable in enumerate(function.__closure__ or ()):
+        own = f"{mark}.__closure__[{index}]"
+        if function.__code__.co_freevars[index] in cell.nonlocals:
+            variables.append(walk.closure_cells.setdefault(id(variable), own))
+            joined |= variables[-1] != own
+        else:
+            variables.append(own)
+    if not joined:
+        return mark
+    parts = f"{mark}.__code__, {mark}.__globals__, {mark}.__name__, {mark}.__defaults__"
+    rebuilt = walk.value(f"{walk.program.imported('types')}.FunctionType({parts}, ({', '.join(variables)},))")
+    if function.__kwdefaults__:
+        walk.program.step(f"{rebuilt}.__kwdefaults__ = {mark}.__kwdefaults__")
+    return rebuilt
+
+
+def _refuse_mangling(code: CodeType, node: Function) -> None:
+    """A method written outside its class would spell `self.__x` differently."""
+    compiled: set[str] = set()
+    for inner in nested_code(code):
+        compiled.update(inner.co_names, inner.co_varnames, inner.co_freevars, inner.co_cellvars)
+    for part in ast.walk(node):
+        name = getattr(part, "attr", None) or getattr(part, "id", "")
+        if name.startswith("__") and not name.endswith("__") and name not in compiled:
+            raise Refusal(f"uses the private name `{name}` away from its class", "Use a single underscore.")
