@@ -124,7 +124,7 @@ def hang():
 
 
 class Provider:
-    """`script` is a list of replies, or a function from a `Request` to one. A list may hold such functions."""
+    """`script` is a function from a `Request` to a reply, or a list of replies and such functions."""
 
     def __init__(self, script):
         self.requests = []

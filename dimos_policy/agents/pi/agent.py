@@ -150,7 +150,7 @@ class Pi(Agent):
         if self.input_usd_per_mtok is None and not (model and model.priced):
             near = [] if model else get_close_matches(self._model_id, known, n=1)
             raise Refused(
-                f"Pi {PI_VERSION} has no price for the model {self.model!r}, so max_cost_usd could not limit it. "
+                f"Pi {PI_VERSION} has no price for {self.model!r}, so max_cost_usd could not limit it. "
                 + "".join(f"Did you mean '{self._provider}/{name}'? " for name in near)
                 + "To use it, give its prices in US dollars per million tokens (0 if it is free): "
                 "--set input_usd_per_mtok=X --set output_usd_per_mtok=Y."
