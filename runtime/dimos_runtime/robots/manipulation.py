@@ -18,6 +18,8 @@ _STALL_SECONDS = 0.3
 _STALL_METRES = 0.0005
 _FINGERS_STILL_METRES = 0.0005
 _GRIPPER_SECONDS = 2.0
+# Just over half a step of a gripper that moves in whole centimetres.
+_OPENING_TOLERANCE = 0.0055
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,6 +89,7 @@ class Manipulation(Module):
         size = len(self.robot.spec().action_low)
         if size != 7:
             raise ValueError(f"Manipulation needs a world with 7 actions; this one has {size}.")
+        self._home = self._pose(readings)[1]
 
     @skill
     def get_state(self) -> ArmState:
@@ -147,7 +150,7 @@ class Manipulation(Module):
 
     @skill
     def set_gripper_position(self, opening: float) -> GripperResult:
-        """Set the gap between the fingers to about `opening` metres, and keep it through later moves.
+        """Set the gap between the fingers to `opening` metres, within 6 mm, and keep it through later moves.
 
         0 closes and squeezes. Anything beyond the gripper's width opens it fully.
         """
@@ -194,7 +197,7 @@ class Manipulation(Module):
         position, moved, lead = start, 0.0, 0.0
         best, best_at, ticks = math.inf, 0, 0
         while True:
-            turn = (facing * rotation.inv()).as_rotvec()
+            turn = self._turn(rotation, facing)
             distance, angle = math.hypot(*(goal - position)), math.hypot(*turn)
             within = max(distance, angle * _METRES_PER_RADIAN) <= tolerance
             error = distance + angle * _METRES_PER_RADIAN
@@ -212,6 +215,19 @@ class Manipulation(Module):
             position, rotation = self._pose(self.robot.step([*shift, *spin, self._grip]))
             moved, ticks = math.hypot(*(position - previous)), ticks + 1
 
+    def _turn(self, rotation: Rotation, facing: Rotation) -> NDArray[np.float64]:
+        """The rotation vector still to go. A wide turn goes by way of home, clear of the wrist's limits."""
+        short = np.asarray((facing * rotation.inv()).as_rotvec(), dtype=np.float64)
+        angle = math.hypot(*short)
+        if angle < math.pi / 2:
+            return short
+        return min(
+            (short, short * (1 - math.tau / angle)),
+            key=lambda turn: float(
+                (Rotation.from_rotvec(turn / 2) * rotation * self._home.inv()).magnitude()
+            ),
+        )
+
     def _drive_fingers(self, target: float) -> GripperResult:
         arm, first = self._arm, self.robot.tick()
         deadline = first + _GRIPPER_SECONDS * self.robot.spec().control_hz
@@ -221,7 +237,7 @@ class Manipulation(Module):
             return GripperResult(self._settle_fingers(target, deadline), self.robot.tick() - first)
         # The gripper's own target cannot be read, so it is nudged by the measured error until the two agree.
         self._grip = 0.0
-        while abs(opening - target) > 0.55 * arm.opening_per_action and self.robot.tick() < deadline:
+        while abs(opening - target) > _OPENING_TOLERANCE and self.robot.tick() < deadline:
             nudges = (opening - target) / arm.opening_per_action
             count = max(1, round(abs(nudges)))
             for _ in range(count):

@@ -1,4 +1,4 @@
-"""RGB-D images of a MuJoCo scene of primitives, by ray casting: no OpenGL, and the same on every machine."""
+"""RGB-D images of a MuJoCo scene of primitives, by ray casting, with no OpenGL."""
 
 import math
 from typing import Any
@@ -70,20 +70,27 @@ class RayCamera:
 def cast(model: Any, data: Any, origin: Floats, rays: Floats) -> tuple[NDArray[np.int32], Floats]:
     """The visible geom that each of Nx3 unit rays meets first, and how far off. Both are -1 for a miss."""
     geoms, distances = np.empty(len(rays), dtype=np.int32), np.empty(len(rays))
-    mujoco.mj_multiRay(
-        m=model,
-        d=data,
-        pnt=origin,
-        vec=rays.ravel(),
-        geomgroup=np.array([1, 1, 1, 0, 0, 0], dtype=np.uint8),
-        flg_static=True,
-        bodyexclude=-1,
-        geomid=geoms,
-        dist=distances,
-        nray=len(rays),
-        cutoff=_FAR,
-        **_NO_NORMALS,
-    )
+    # MuJoCo 3.3 culls by bounding volumes that can be too small, and drops whole geoms from the image.
+    # With the bodies' hierarchies hidden it tests every geom, which costs later versions nothing.
+    hierarchies = model.body_bvhadr.copy()
+    model.body_bvhadr[:] = -1
+    try:
+        mujoco.mj_multiRay(
+            m=model,
+            d=data,
+            pnt=origin,
+            vec=rays.ravel(),
+            geomgroup=np.array([1, 1, 1, 0, 0, 0], dtype=np.uint8),
+            flg_static=True,
+            bodyexclude=-1,
+            geomid=geoms,
+            dist=distances,
+            nray=len(rays),
+            cutoff=_FAR,
+            **_NO_NORMALS,
+        )
+    finally:
+        model.body_bvhadr[:] = hierarchies
     return geoms, distances
 
 

@@ -48,7 +48,7 @@
                 <geom type="capsule" fromto="0 0 0 0 0 0.08" size="0.024"/>
                 <geom name="palm" pos="0 0 0.1" size="0.02 0.053 0.016"/>
                 <site name="tool" pos="0 0 0.175"/>
-                <camera name="wrist" pos="0.055 0 0.075" xyaxes="0 1 0 0.966 0 0.259" fovy="75"/>
+                <camera name="wrist" pos="0.058 0 0.095" xyaxes="0 1 0 0.966 0 0.259" fovy="75"/>
                 <body name="left_finger" pos="0 0.005 0.15" gravcomp="1">
                   <joint name="left_finger" class="finger" axis="0 1 0"/>
                   <geom name="left_finger" class="finger"/>

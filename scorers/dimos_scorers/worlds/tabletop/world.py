@@ -22,18 +22,18 @@ SUCCESS_TICKS = 10
 
 _NOTES = """\
 A six-joint arm with a parallel gripper stands on a table. Lengths are metres and angles radians.
-World frame: the origin is at the arm's base, on the table top (z = 0); x points away from the base, y to the \
-arm's left and z up. Objects start within x 0.3 to 0.65 and y -0.3 to 0.3, in new places and at new angles in \
-each episode. No reading gives their poses: find them with the cameras.
+World frame: the origin is at the arm's base, on the table top (z = 0); x points away from the base, y to \
+the arm's left and z up. Objects start within x 0.3 to 0.65 and y -0.3 to 0.3, in new places and at new \
+angles in each episode. No reading gives their poses: find them with the cameras.
 Readings: eef_position (3), the point between the fingertips, which end 1 cm beyond it; eef_quaternion (4, \
-xyzw), where tool z is the approach direction and the fingers close along tool y; gripper_opening (1), from 0 \
-to 0.08; joint_positions (6). The tool starts open at (0.3, 0, 0.3), pointing down: quaternion (1, 0, 0, 0). \
-The fingers are 7 cm long, 2 cm wide and 1 cm thick, and hold by friction alone.
-Action: dx, dy, dz, rx, ry, rz, grip, each from -1 to 1, at 20 ticks a second. The first three, times 0.05 m, \
-offset the tool's goal from where it is now; the next three, times 0.5 rad, turn it by a rotation vector. \
-Both are in world axes, and the arm covers about half of the offset in a tick. Goals are kept within x 0.2 to \
-0.7, y -0.35 to 0.35 and z 0 to 0.4. Grip moves the fingers' target by up to 2 cm a tick: 1 closes, -1 opens \
-and 0 keeps it.
+xyzw), where tool z is the approach direction and the fingers close along tool y; gripper_opening (1), \
+from 0 to 0.08; joint_positions (6). The tool starts open at (0.3, 0, 0.3), pointing down: quaternion (1, \
+0, 0, 0). The fingers are 7 cm long, 2 cm wide and 1 cm thick, and hold by friction alone.
+Action: dx, dy, dz, rx, ry, rz, grip, each from -1 to 1, at 20 ticks a second. The first three, times 0.05 \
+m, offset the tool's goal from where it is now; the next three, times 0.5 rad, turn it by a rotation \
+vector. Both are in world axes, and the arm covers about half of the offset in a tick. Goals are kept \
+within x 0.2 to 0.7, y -0.35 to 0.35 and z 0 to 0.4. Grip moves the fingers' target by up to 2 cm a tick: \
+1 closes, -1 opens and 0 keeps it.
 Cameras, RGB-D at 256x256: "front" is fixed, faces the arm from across the table and sees every object at \
 the start; "wrist" rides on the hand and looks past the fingers. Surfaces are plain colours, shaded.
 The goal must hold for 10 ticks in a row, within the horizon.
