@@ -173,7 +173,7 @@ class Pi(Agent):
         if self.input_usd_per_mtok is None:
             return config
         cost = dict.fromkeys(("input", "cacheRead", "cacheWrite"), self.input_usd_per_mtok)
-        priced = {"cost": {**cost, "output": self.output_usd_per_mtok, "tiers": []}}
+        priced: dict[str, Any] = {"cost": {**cost, "output": self.output_usd_per_mtok, "tiers": []}}
         if listed:
             return config | {"modelOverrides": {self._model_id: priced}}
         abilities = {
