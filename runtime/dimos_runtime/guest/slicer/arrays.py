@@ -71,7 +71,7 @@ def pack(walk: Walk, items: list[Any] | tuple[Any, ...]) -> str | None:
     if kinds or not (from_numpy or kind in (float, int, bool)):
         return None
     try:
-        array = np.array(items, dtype=kind)
+        array: NDArray[Any] = np.array(items, dtype=kind)
     except OverflowError:
         return None
     text = walk.program.load(array, walk.label)

@@ -28,7 +28,7 @@ class Cell:
 
     @cached_property
     def _data(self) -> bytes:
-        # A line break inside a string travels as CR, so that changing the indentation leaves the string alone.
+        # A line break inside a string travels as CR, so that indenting leaves the string alone.
         data = bytearray(b"\n".join(self._lines))
         for node in self.nodes:
             if isinstance(node, ast.Constant | ast.JoinedStr):

@@ -7,6 +7,7 @@ import dataclasses
 import enum
 import functools
 import inspect
+import re
 import types
 import typing
 from typing import Any
@@ -14,6 +15,14 @@ from typing import Any
 from dimos_runtime.guest.slicer.cells import Cell, first_line, indent
 from dimos_runtime.guest.slicer.expressions import annotation, names_in, need_all, peek, restate
 from dimos_runtime.guest.slicer.functions import carry_globals, docstring, set_attribute, signature_edits
+from dimos_runtime.guest.slicer.members import (
+    assigned_by,
+    find_source,
+    functions_in,
+    is_generated,
+    is_namedtuple,
+    own_annotations,
+)
 from dimos_runtime.guest.slicer.program import SELF
 from dimos_runtime.guest.slicer.refusal import Cycle, Refusal
 from dimos_runtime.guest.slicer.walk import Walk
@@ -29,18 +38,21 @@ def write_class(walk: Walk, cls: Any) -> str:
         raise Refusal("inherits an `__init_subclass__`, which would run again", "Use a class decorator.")
     if issubclass(cls, enum.Enum) and any(map(walk.is_ours, (cls.__init__, vars(cls).get("_new_member_")))):
         raise Refusal("is an enum with a constructor, which would run again", "Use properties instead.")
-    if _is_namedtuple(cls) and "__orig_bases__" not in vars(cls):
+    for name, member in vars(cls).get("_member_map_", {}).items():
+        if not all(key.startswith("_") and key.endswith("_") for key in vars(member)):
+            raise Refusal(f"has attributes set on its member {name}", "Keep them in a dict by member.")
+    if is_namedtuple(cls) and "__orig_bases__" not in vars(cls):
         defaults = {"defaults": tuple(cls._field_defaults.values())} if cls._field_defaults else {}
         mark = walk.program.pin(
             walk.value(walk.call(collections.namedtuple, cls.__name__, cls._fields, **defaults))
         )
         done: set[str] = set()
     else:
-        body = _Body(walk, cls, *_find_source(walk, cls))
+        body = _Body(walk, cls, *find_source(walk, cls))
         mark = walk.program.add("definition", body.source(), cls.__name__, cls.__qualname__)
         done = body.done
     walk.keep(cls, mark)
-    added = [name for name in vars(cls) if name not in done and not _is_generated(walk, cls, name)]
+    added = [name for name in vars(cls) if name not in done and not is_generated(walk, cls, name)]
     for name in added:
         set_attribute(walk, mark, name, vars(cls)[name])
     if added and type(cls) is abc.ABCMeta:
@@ -55,7 +67,7 @@ class _Body:
         self.done: set[str] = set()
         """The attributes to which the class statement gives their present value."""
         self.scope: set[str] = set()
-        self.annotations = dict(_annotations(cls))
+        self.annotations = dict(own_annotations(cls))
         self.fields = self.members.get("__dataclass_fields__", {})
 
     def source(self) -> str:
@@ -89,7 +101,7 @@ class _Body:
             options = [
                 f"{name}={not value}" for name, value in usual.items() if getattr(params, name) != value
             ]
-            if "__slots__" in self.members and not any("__slots__" in _targets(s) for s in self.node.body):
+            if "__slots__" in self.members and not any("__slots__" in assigned_by(s) for s in self.node.body):
                 options.append("slots=True")
             lines.append(f"@{self.walk.ref(dataclasses.dataclass)}" + _parenthesised(options))
         return lines
@@ -113,7 +125,7 @@ class _Body:
     def _statement(self, node: ast.stmt) -> str | None:
         if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
             return self.cell.text(node)
-        names = _targets(node)
+        names = assigned_by(node)
         with self.walk.at(names[0] if len(names) == 1 else ""):
             if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and (text := self._method(node)):
                 self.scope.add(node.name)
@@ -158,18 +170,14 @@ class _Body:
             kind = kind.__forward_arg__
         lazy = type(kind) is str and not isinstance(node.annotation, ast.Constant)
         self.walk.program.lazy_annotations |= lazy
-        if self.fields and type(kind) is str:
-            # `dataclass` looks these up in the module to tell them from fields.
-            for word in sorted(names_in(ast.parse(kind)) & self.walk.namespace.keys()):
-                value = self.walk.namespace[word]
-                special = (typing, dataclasses, typing.ClassVar, dataclasses.InitVar, dataclasses.KW_ONLY)
-                if any(value is one for one in special):
-                    self.walk.need(word)
-        text = f"{name}: {annotation(self.walk, self.cell, node.annotation, kind, self.scope, lazy)}"
+        hint = annotation(self.walk, self.cell, node.annotation, kind, self.scope, lazy)
         field = self.fields.get(name)
+        if self.fields and (field is None or field._field_type.name != "_FIELD"):
+            hint = self._pseudo_field(hint, field)
+        text = f"{name}: {hint}"
         if field is not None and field._field_type.name != "_FIELD_CLASSVAR":
             default = self._field(field, node.value)
-        elif _is_namedtuple(self.cls):
+        elif is_namedtuple(self.cls):
             defaults = self.cls._field_defaults
             default = self._restate(node.value, defaults[name]) if name in defaults else None
         else:
@@ -177,6 +185,17 @@ class _Body:
         if default:
             self.scope.add(name)
         return f"{text} = {default}" if default else text
+
+    def _pseudo_field(self, hint: str, field: Any) -> str:
+        """`dataclass` knows a ClassVar, an InitVar or KW_ONLY in a string by looking its first word up."""
+        markers = {"_FIELD_CLASSVAR": typing.ClassVar, "_FIELD_INITVAR": dataclasses.InitVar}
+        marker = markers[field._field_type.name] if field else dataclasses.KW_ONLY
+        word = re.match(r"['\"]?([^\W\d]\w*)", hint)
+        meaning = self.walk.namespace.get(word[1]) if word else None
+        if word and (meaning is marker or meaning is typing or meaning is dataclasses):
+            self.walk.need(word[1])
+            return hint
+        return self._restate(None, marker)
 
     def _restate(self, node: ast.expr | None, value: object) -> str:
         return restate(self.walk, self.cell, node, value, self.scope, "")
@@ -202,7 +221,9 @@ class _Body:
     def _method(self, node: ast.FunctionDef | ast.AsyncFunctionDef) -> str | None:
         """The method as written, if the class still holds it with only the standard decorators around it."""
         key = self._key(node.name)
-        parts = _functions_in(self.members.get(key))
+        if key != node.name:
+            return None
+        parts = functions_in(self.members.get(key))
         written = [
             s
             for s in self.node.body
@@ -217,10 +238,6 @@ class _Body:
         )
         if type(self.members[key]) is not kind and node.name not in ("__new__", "__class_getitem__"):
             return None
-        if key != node.name or any(_is_private(part) for part in ast.walk(node)):
-            if self.walk.namespace.get(self.cls.__name__) is not self.cls:
-                return None
-            self.walk.later(lambda: self.walk.need(self.cls.__name__))
         function = found[node]
         try:
             edits = signature_edits(self.walk, self.cell, node, function, self.scope)
@@ -231,6 +248,7 @@ class _Body:
             if node.name not in names_in(decorator):
                 need_all(self.walk, decorator)
         self.done.add(key)
+        self.walk.methods.add(id(function))
         return "\n".join(
             [*(f"@{self.cell.text(d)}" for d in node.decorator_list), self.cell.text(node, edits)]
         )
@@ -252,102 +270,6 @@ class _Body:
             or any(peek(self.walk, decorator) is known for known in (*_METHOD_DECORATORS, abc.abstractmethod))
             for decorator in node.decorator_list
         )
-
-
-def _find_source(walk: Walk, cls: Any) -> tuple[Cell, ast.ClassDef]:
-    """The class statement that fits best, or an outline where a call made the class."""
-    fields, members = list(_annotations(cls)), list(vars(cls).get("_member_map_", ()))
-    codes = [
-        f.__code__ for v in vars(cls).values() for f in _functions_in(v) if type(f) is types.FunctionType
-    ]
-    best, best_score = None, -1
-    for cell in walk.cells.all:
-        for node in cell.nodes:
-            if not isinstance(node, ast.ClassDef) or node.name != cls.__name__:
-                continue
-            names = [name for statement in node.body for name in _targets(statement)]
-            annotated = [name for s in node.body if isinstance(s, ast.AnnAssign) for name in _targets(s)]
-            if annotated != fields or [name for name in names if name in members] != members:
-                continue
-            if "__slots__" in vars(cls) and not fields and "__slots__" not in names:
-                continue
-            score = sum(cell.function(code) in node.body for code in codes) + (docstring(node) == cls.__doc__)
-            if score >= best_score:
-                best, best_score = (cell, node), score
-    if best:
-        return best
-    lines = [f"{name}: object" for name in fields] + [f"{name} = None" for name in members]
-    if "__slots__" in vars(cls) and not fields:
-        lines.append("__slots__ = None")
-    if not all(
-        name.isidentifier() and not name.startswith("__") for name in [cls.__name__, *fields, *members]
-    ):
-        raise Refusal("has no class statement that fits it", "Define it with `class`, and plain field names.")
-    outline = Cell("class _:\n" + indent("\n".join(lines) or "pass"))
-    return outline, typing.cast(ast.ClassDef, outline.tree.body[0])
-
-
-def _is_generated(walk: Walk, cls: Any, name: str) -> bool:
-    """Whether Python, `dataclass`, `enum` or `typing` makes this attribute again by itself."""
-    value = vars(cls)[name]
-    if name in vars(cls).get("_member_map_", ()):
-        return True
-    if any(walk.is_ours(part) and _has_source(part) for part in _functions_in(value)):
-        return issubclass(cls, enum.Enum) and name == "_generate_next_value_"
-    if type(value) in (types.MemberDescriptorType, types.GetSetDescriptorType):
-        return True
-    if _is_namedtuple(cls) and name in (
-        *cls._fields,
-        "_fields",
-        "_field_defaults",
-        "_make",
-        "_replace",
-        "_asdict",
-    ):
-        return True
-    if name.startswith("__") and name.endswith("__"):
-        return not (walk.is_ours(type(value)) or type(value) is functools.partialmethod)
-    if issubclass(cls, enum.Enum) and name.startswith("_") and name.endswith("_"):
-        return True
-    return name in ("_abc_impl", "_is_protocol", "_is_runtime_protocol")
-
-
-def _has_source(value: Any) -> bool:
-    """`dataclass` compiles its methods from strings, in the notebook's namespace."""
-    return type(value) is not types.FunctionType or value.__code__.co_filename != "<string>"
-
-
-def _functions_in(value: Any) -> list[Any]:
-    if type(value) is staticmethod or type(value) is classmethod:
-        return [value.__func__]
-    if type(value) is property:
-        return [part for part in (value.fget, value.fset, value.fdel) if part is not None]
-    if type(value) is functools.cached_property:
-        return [value.func]
-    return [value]
-
-
-def _annotations(cls: Any) -> dict[str, Any]:
-    return dict(vars(cls).get("__annotations__", {}))
-
-
-def _targets(node: ast.stmt) -> list[str]:
-    if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
-        return [node.name]
-    targets = node.targets if isinstance(node, ast.Assign) else []
-    if isinstance(node, ast.AnnAssign):
-        targets = [node.target]
-    parts = (part for target in targets for part in ast.walk(target))
-    return [part.id for part in parts if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store)]
-
-
-def _is_private(node: ast.AST) -> bool:
-    name = getattr(node, "attr", None) or getattr(node, "id", "")
-    return name.startswith("__") and not name.endswith("__")
-
-
-def _is_namedtuple(cls: Any) -> bool:
-    return issubclass(cls, tuple) and "_field_defaults" in vars(cls)
 
 
 def _is_from(value: object, module: str) -> bool:

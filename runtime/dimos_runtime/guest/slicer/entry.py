@@ -7,7 +7,7 @@ import types
 import warnings
 from typing import Any
 
-import dimos_runtime
+from dimos_runtime.client.app import Dimos
 from dimos_runtime.guest.slicer.arrays import find_shared
 from dimos_runtime.guest.slicer.cells import Cells
 from dimos_runtime.guest.slicer.program import SELF
@@ -26,7 +26,7 @@ SIGNATURE = "def policy(app: Dimos) -> None"
 
 
 def slice_policy(function: object) -> dict[str, bytes]:
-    """`policy.py` and its data files, by name. Raises `Unfreezable` rather than change what `function` does."""
+    """`policy.py` and its data files. Raises `Unfreezable` rather than change what `function` does."""
     inner = _innermost(function)
     _check_signature(function, inner)
     shared: set[int] = set()
@@ -42,8 +42,8 @@ def slice_policy(function: object) -> dict[str, bytes]:
                 shared = shared | found
         except (RecursionError, Cycle):
             raise Unfreezable(
-                f"Cannot freeze {inner.__name__}: a value that it needs is nested too deeply, or is needed to "
-                "define its own class. Use a flat list or dict."
+                f"Cannot freeze {inner.__name__}: a value that it needs is nested too deeply, or is needed "
+                "to define its own class. Use a flat list or dict."
             ) from None
 
 
@@ -67,7 +67,7 @@ def _check_signature(function: Any, inner: types.FunctionType) -> None:
             annotation = inner.__globals__.get(first)
             for name in rest:
                 annotation = vars(annotation).get(name) if type(annotation) is types.ModuleType else None
-        return annotation is dimos_runtime.Dimos
+        return annotation is Dimos
 
     try:
         signature = inspect.signature(function)
@@ -98,11 +98,11 @@ def _write_policy(walk: Walk, function: Any, name: str) -> None:
         direct = _stands_as_written(walk, function)
         # The file's own `policy` and `Dimos` are fixed, so the notebook's give way where they differ.
         for fixed in ("policy", "Dimos"):
-            if not direct if fixed == "policy" else walk.namespace.get(fixed) is not dimos_runtime.Dimos:
+            if not direct if fixed == "policy" else walk.namespace.get(fixed) is not Dimos:
                 walk.renamed[fixed] = f"notebook_{fixed}"
                 while walk.renamed[fixed] in walk.namespace:
                     walk.renamed[fixed] += "_"
-        dimos = walk.keep(dimos_runtime.Dimos, program.imported("dimos_runtime", "Dimos"))
+        dimos = walk.keep(Dimos, program.imported("dimos_runtime", "Dimos"))
         program.bind("Dimos", dimos)
         mark = walk.ref(function)
     walk.finish()
@@ -127,9 +127,9 @@ def _write_policy(walk: Walk, function: Any, name: str) -> None:
 def _stands_as_written(walk: Walk, function: Any) -> bool:
     if type(function) is not types.FunctionType or function.__closure__ or not walk.is_ours(function):
         return False
-    if walk.namespace.get("policy") is not function or walk.namespace.get("Dimos") is not dimos_runtime.Dimos:
-        return False
     _, node = walk.cells.function(function.__code__)
+    if walk.namespace.get("policy") is not function or walk.namespace.get("Dimos") is not Dimos:
+        return False
     if not isinstance(node, ast.FunctionDef) or node.returns is None:
         return False
     return f"def {node.name}({ast.unparse(node.args)}) -> {ast.unparse(node.returns)}" == SIGNATURE
@@ -146,7 +146,7 @@ def _files(walk: Walk) -> dict[str, bytes]:
         compile(source, "policy.py", "exec", dont_inherit=True)
     except SyntaxError as error:
         raise Unfreezable(
-            f"Cannot freeze the policy: `{(error.text or '').strip()[:200]}` is not valid outside the notebook "
-            f"({error.msg}). Write it more plainly."
+            f"Cannot freeze the policy: `{(error.text or '').strip()[:200]}` is not valid outside "
+            f"the notebook ({error.msg}). Write it more plainly."
         ) from None
     return files

@@ -19,7 +19,6 @@ from dimos_runtime.guest.slicer.walk import Walk
 def write_function(walk: Walk, function: FunctionType) -> str:
     code = function.__code__
     cell, node = walk.cells.function(code)
-    _refuse_mangling(code, node)
     scope = {*code.co_freevars, code.co_name} if code.co_freevars else set()
     try:
         edits, late_defaults = signature_edits(walk, cell, node, function, scope), False
@@ -90,13 +89,15 @@ def carry_globals(walk: Walk, cell: Cell, node: Function, code: CodeType) -> lis
     writes = set()
     for inner in nested_code(code):
         walk.mentioned.update(inner.co_names)
+        for name in sorted({"__globals__", "f_globals"} & set(inner.co_names)):
+            raise Refusal(f"reaches the whole notebook through `{name}`", "Name things directly.")
         instructions = list(dis.get_instructions(inner))
         local = {i.argval for i in instructions if i.opname == "STORE_NAME"} - walk.namespace.keys()
         for instruction in instructions:
             name = instruction.argval
-            if instruction.opname in ("LOAD_GLOBAL", "DELETE_GLOBAL", "LOAD_FROM_DICT_OR_GLOBALS"):
-                reads[name] = None
-            elif instruction.opname == "LOAD_NAME" and name not in local | {"__name__", "__annotations__"}:
+            if instruction.opname in ("LOAD_GLOBAL", "DELETE_GLOBAL", "LOAD_FROM_DICT_OR_GLOBALS") or (
+                instruction.opname == "LOAD_NAME" and name not in local | {"__name__", "__annotations__"}
+            ):
                 reads[name] = None
             elif instruction.opname == "STORE_GLOBAL":
                 writes.add(name)
@@ -112,7 +113,7 @@ def carry_globals(walk: Walk, cell: Cell, node: Function, code: CodeType) -> lis
     for part in ast.walk(body):
         if written := getattr(part, "annotation", None) or getattr(part, "returns", None):
             want(walk, written)
-    edits = []
+    edits = _private_names(cell, body, code)
     for old, new in walk.renamed.items():
         if old in writes or (old in reads and any(_is_local(old, inner) for inner in nested_code(code))):
             raise Refusal(f"assigns `{old}`, the name that the frozen function takes", "Rename the variable.")
@@ -156,11 +157,14 @@ def _closure(walk: Walk, cell: Cell, node: Function, function: FunctionType, edi
             text = cell.text(node, [*edits, (start, end, f"_{node.name}_")])
             rename = f"_{node.name}_.__name__ = {node.name!r}"
             body = f"{cell.commented(node, text)}\n\n{rename}\nreturn _{node.name}_"
-    factory = walk.program.add(
-        "definition", f"def {SELF}({', '.join(given)}):\n{indent(body)}", f"_make_{stem}"
-    )
-    mark = walk.value(f"{factory}({', '.join(given.values())})")
-    mark = _share_variables(walk, cell, function, mark)
+    source = f"def {SELF}({', '.join(given)}):\n{indent(body)}"
+    # A default that is written inside the factory would be built again by a second call.
+    if source not in walk.factories or "\0" in body:
+        walk.factories[source] = walk.program.add("definition", source, f"_make_{stem}")
+    made = walk.value(f"{walk.factories[source]}({', '.join(given.values())})")
+    mark = _share_variables(walk, cell, function, made)
+    if mark != made and code.co_name in cells:
+        late.setdefault(code.co_name, function)
     for name, value in late.items():
         target = f"{mark}.__closure__[{code.co_freevars.index(name)}].cell_contents"
         walk.later(partial(_assign, walk, target, value, name))
@@ -190,12 +194,15 @@ def _share_variables(walk: Walk, cell: Cell, function: FunctionType, mark: str) 
     return rebuilt
 
 
-def _refuse_mangling(code: CodeType, node: Function) -> None:
-    """A method written outside its class would spell `self.__x` differently."""
-    compiled: set[str] = set()
-    for inner in nested_code(code):
-        compiled.update(inner.co_names, inner.co_varnames, inner.co_freevars, inner.co_cellvars)
-    for part in ast.walk(node):
-        name = getattr(part, "attr", None) or getattr(part, "id", "")
-        if name.startswith("__") and not name.endswith("__") and name not in compiled:
-            raise Refusal(f"uses the private name `{name}` away from its class", "Use a single underscore.")
+def _private_names(cell: Cell, body: ast.AST, code: CodeType) -> list[Edit]:
+    """Spell `self.__x` as Python compiled it, since the class may take another name or lose the method."""
+    compiled = {name for inner in nested_code(code) for name in inner.co_names}
+    edits = []
+    for part in ast.walk(body):
+        if isinstance(part, ast.Attribute) and part.attr.startswith("__") and part.attr not in compiled:
+            spellings = [name for name in compiled if name.startswith("_") and name.endswith(part.attr)]
+            if len(spellings) > 1:
+                raise Refusal(f"uses `{part.attr}` in two classes", "Use a single underscore.")
+            end = cell.span(part)[1]
+            edits += [(end - len(part.attr.encode()), end, name) for name in spellings]
+    return edits

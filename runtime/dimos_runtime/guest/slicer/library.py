@@ -43,7 +43,7 @@ def check_use(value: object) -> None:
             raise Refusal(*NOT_IN_A_POLICY)
         if value is vars(builtins)[name]:
             raise Refusal("looks names up as it runs", "Name things directly, or keep them in a dict.")
-    if value is sys.modules or value is sys._getframe:
+    if value is sys.modules or value is sys._getframe or value is importlib.import_module:
         raise Refusal("can reach the whole notebook", "Name things directly, or keep them in a dict.")
 
 
@@ -61,7 +61,7 @@ class Library:
                         self._imported.setdefault(id(members[name]), (node.module, name))
 
     def locate(self, value: object) -> tuple[str, str] | None:
-        """The module and dotted name that give `value`, as the notebook imported it or by its shortest path."""
+        """The module and dotted name that give `value`, as the notebook imported it if it did."""
         home = value.__globals__.get("__name__") if type(value) is FunctionType else None
         found = self._imported.get(id(value)) or _by_own_name(value)
         if found and found[0].startswith("dimos_runtime."):
@@ -83,7 +83,8 @@ def _by_own_name(value: object) -> tuple[str, str] | None:
         return None
     parts = home.split(".")
     modules = [".".join(parts[: size + 1]) for size in range(len(parts))]
-    for module in [home.lstrip("_"), *modules][home[0] != "_" :] + ["numpy", "scipy.special", "types"]:
+    # `_operator.add` is public as `operator.add`, and ufuncs do not always say where they live.
+    for module in [parts[0].lstrip("_"), *modules, "numpy", "scipy.special", "types"]:
         for path in (name, name.rpartition(".")[2]):
             first, *rest = path.split(".")
             found = vars(sys.modules.get(module, ModuleType(""))).get(first)

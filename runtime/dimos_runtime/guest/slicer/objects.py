@@ -109,7 +109,8 @@ def _from_recipe(walk: Walk, value: Any) -> str:
         raise _unsupported(type(value)) from None
     if isinstance(recipe, str):
         raise _unsupported(type(value))
-    make, args, state, items, pairs = (*recipe, None, None, None)[:5]
+    make, args, *optional = recipe
+    state, items, pairs = (*optional, None, None, None)[:3]
     if getattr(make, "__name__", "") == "__newobj__":
         text = f"{walk.ref(args[0])}.__new__({', '.join(map(walk.ref, args))})"
     else:

@@ -1,5 +1,6 @@
 """Chooses how each live object is written."""
 
+import dataclasses
 import re
 import sys
 import types
@@ -93,7 +94,7 @@ def _tuple(walk: Walk, items: tuple[Any, ...]) -> str:
     if packed := pack(walk, items):
         return walk.value(f"{walk.ref(tuple)}({packed})")
     text = enclose("(", _items(walk, items), ",)" if len(items) == 1 else ")")
-    return walk.value(text) if len(text) > 80 else text
+    return walk.value(text) if len(text) > 80 or "\0" in text else text
 
 
 def _dict(walk: Walk, mapping: dict[Any, Any]) -> str:
@@ -182,6 +183,7 @@ _DATA: dict[type, Callable[[Walk, Any], str]] = {
     np.random.Generator: lambda walk, rng: walk.value(walk.call(np.random.Generator, rng.bit_generator)),
     np.random.SeedSequence: lambda walk, seeds: walk.value(walk.call(np.random.SeedSequence, **seeds.state)),
     np.random.RandomState: _random_state,
+    dataclasses.InitVar: lambda walk, variable: f"{walk.ref(dataclasses.InitVar)}[{walk.ref(variable.type)}]",
     typing.TypeVar: _type_variable,
     types.GenericAlias: _subscripted,
     types.UnionType: lambda walk, union: f"({' | '.join(map(walk.ref, union.__args__))})",

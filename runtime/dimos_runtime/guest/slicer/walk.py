@@ -32,6 +32,9 @@ class Walk:
         self.packed_rows: dict[int, list[int]] = {}
         """The rows of each nested list that went into one file."""
         self.closure_cells: dict[int, str] = {}
+        self.factories: dict[str, str] = {}
+        self.methods: set[int] = set()
+        """Functions that were written inside their class."""
         self.renamed: dict[str, str] = {}
         self.assigned: set[str] = set()
         """Globals that carried code assigns."""
@@ -74,6 +77,10 @@ class Walk:
         try:
             with self.at(label):
                 text = self._write(self, value)
+        except Unfreezable:
+            # An annotation survives a refusal, so what is half written must not pass for done.
+            self.written.pop(id(value), None)
+            raise
         finally:
             self._active.remove(id(value))
         return self.keep(value, text)
@@ -112,7 +119,7 @@ class Walk:
                     self.program.bind(self.renamed.get(name, name), text)
             elif name in vars(builtins):
                 check_use(value)
-                if getattr(value, "__module__", "builtins") not in ("builtins", "io", "_io", "_sitebuiltins"):
+                if not _is_standard_builtin(value):
                     self.program.bind(name, self.ref(value))
             else:
                 self._undefined.setdefault(name, self._chain.copy())
@@ -140,11 +147,18 @@ class Walk:
             self._chain, task = self._later.popleft()
             with self.at(""):
                 task()
-        for name, self._chain in self._undefined.items():
+        for name, chain in self._undefined.items():
             if name not in self.assigned:
+                self._chain = chain
                 self._refuse(Refusal("is not defined", "Run the cell that defines it, or correct the name."))
         self._chain = []
 
     def _refuse(self, refusal: Refusal) -> NoReturn:
         chain = [label for label in self._chain if label]
         raise Unfreezable(f"Cannot freeze {' -> '.join(chain)}: `{chain[-1]}` {refusal}") from None
+
+
+def _is_standard_builtin(value: object) -> bool:
+    if value is NotImplemented or value is ... or type(value).__module__ == "_sitebuiltins":
+        return True
+    return callable(value) and getattr(value, "__module__", None) in ("builtins", "io", "_io")

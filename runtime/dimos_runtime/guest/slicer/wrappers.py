@@ -50,12 +50,13 @@ def write_wrapper(walk: Walk, value: Any) -> str | None:
         decorator = walk.call(functools.lru_cache, **value.cache_parameters())
         return _with_attributes(walk, walk.value(f"{decorator}({walk.ref(value.__wrapped__)})"), value)
     if kind is types.MethodType and walk.is_ours(value.__func__):
-        name = value.__func__.__name__
-        found = inspect.getattr_static(value.__self__, name, None)
-        if found is value.__func__ or (type(found) is classmethod and found.__func__ is value.__func__):
-            return f"{walk.ref(value.__self__)}.{name}"
-        parts = f"{walk.ref(value.__func__)}, {walk.ref(value.__self__)}"
-        return f"{walk.program.imported('types')}.MethodType({parts})"
+        owner, function = walk.ref(value.__self__), value.__func__
+        found = inspect.getattr_static(value.__self__, function.__name__, None)
+        if id(function) in walk.methods and function is (
+            found.__func__ if type(found) is classmethod else found
+        ):
+            return walk.value(f"{owner}.{function.__name__}")
+        return walk.value(f"{walk.program.imported('types')}.MethodType({walk.ref(function)}, {owner})")
     return None
 
 
@@ -69,7 +70,7 @@ def _with_attributes(walk: Walk, mark: str, value: Any) -> str:
 
 
 def _refills_the_same(walk: Walk, cached: Any) -> bool:
-    """A cache cannot be filled from source. Starting empty is the same only if its results cannot be stale."""
+    """A cache cannot be filled from source. Starting empty is the same only if no result is stale."""
     function = cached.__wrapped__
     if type(function) is not types.FunctionType or function.__closure__:
         return False
