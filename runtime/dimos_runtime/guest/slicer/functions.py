@@ -15,6 +15,8 @@ from dimos_runtime.guest.slicer.program import SELF
 from dimos_runtime.guest.slicer.refusal import Cycle, Refusal
 from dimos_runtime.guest.slicer.walk import Walk
 
+_GLOBAL_READS = ("LOAD_GLOBAL", "DELETE_GLOBAL", "LOAD_FROM_DICT_OR_GLOBALS")
+
 
 def write_function(walk: Walk, function: FunctionType) -> str:
     code = function.__code__
@@ -93,10 +95,11 @@ def carry_globals(walk: Walk, cell: Cell, node: Function, code: CodeType) -> lis
             raise Refusal(f"reaches the whole notebook through `{name}`", "Name things directly.")
         instructions = list(dis.get_instructions(inner))
         local = {i.argval for i in instructions if i.opname == "STORE_NAME"} - walk.namespace.keys()
+        local |= {"__name__", "__annotations__"}
         for instruction in instructions:
             name = instruction.argval
-            if instruction.opname in ("LOAD_GLOBAL", "DELETE_GLOBAL", "LOAD_FROM_DICT_OR_GLOBALS") or (
-                instruction.opname == "LOAD_NAME" and name not in local | {"__name__", "__annotations__"}
+            if instruction.opname in _GLOBAL_READS or (
+                instruction.opname == "LOAD_NAME" and name not in local
             ):
                 reads[name] = None
             elif instruction.opname == "STORE_GLOBAL":

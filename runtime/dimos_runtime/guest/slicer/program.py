@@ -133,6 +133,8 @@ class Program:
         return 1
 
     def _is_plain(self, text: str) -> bool:
+        if "lambda" in text:
+            return False  # Its defaults may name other globals.
         used = (self.statements[int(index)] for index in _MARK.findall(text))
         return all(s.kind == "import" or (not s.name and self._is_plain(s.text)) for s in used)
 

@@ -118,7 +118,8 @@ def _set(walk: Walk, members: set[Any] | frozenset[Any]) -> str:
         items.sort(key=_sort_key)
 
     def contents() -> str:
-        return f"{walk.ref(kind)}({pack(walk, items) or enclose('[', _items(walk, items), ']') if items else ''})"
+        listed = pack(walk, items) or enclose("[", _items(walk, items), "]")
+        return f"{walk.ref(kind)}({listed if items else ''})"
 
     return (
         _fillable(walk, f"{walk.ref(set)}()", "update", contents) if kind is set else walk.value(contents())
