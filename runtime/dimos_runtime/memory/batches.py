@@ -95,6 +95,10 @@ class BatchFile:
         finally:
             self._release()
 
+    def discard(self) -> None:
+        self._release()
+        self.path.unlink(missing_ok=True)
+
     def _release(self) -> None:
         self._connection.close()
         self._file.close()

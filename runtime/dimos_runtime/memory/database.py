@@ -5,6 +5,7 @@ import sqlite3
 import stat
 import threading
 import time
+import weakref
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -45,6 +46,8 @@ class Database:
         self._lock = threading.Lock()
         self._connection: sqlite3.Connection | None = None
         self._connected_state: Row | None = None
+        # Agents rarely close what they open.
+        weakref.finalize(self, self._file.close)
 
     def rows(self, sql: str, parameters: Sequence[object] = ()) -> list[Row]:
         return self.read(sql, parameters, list)
@@ -122,8 +125,8 @@ class Database:
     def _check_log(self) -> None:
         if not _size(self._real + "-shm"):
             raise UnreadableMemory(
-                f"{self.path} has rows in its -wal file, which cannot be read without its -shm file. Copy that "
-                f"too, or fold the rows in with: sqlite3 {self.path} 'PRAGMA wal_checkpoint(TRUNCATE)'"
+                f"{self.path} has rows in its -wal file, which cannot be read without its -shm file. Copy "
+                f"that too, or fold the rows in with: sqlite3 {self.path} 'PRAGMA wal_checkpoint(TRUNCATE)'"
             )
 
     def _check_header(self, header: bytes, size: int) -> None:

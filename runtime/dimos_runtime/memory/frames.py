@@ -27,7 +27,7 @@ def split_frame(
 
 
 def read_frames(memory: Memory, camera: str | None = None) -> Iterator[tuple[dict[str, Any], Frame]]:
-    """Each frame of `append_frame`, in order, with the tags that it was given. Other images are passed over."""
+    """Each frame of `append_frame`, in order, with the tags that it was given. Skips other images."""
     if not {COLOR_STREAM, DEPTH_STREAM} <= set(memory.list_streams()):
         return
     wanted = {} if camera is None else {"camera": camera}

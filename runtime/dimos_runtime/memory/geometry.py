@@ -155,6 +155,10 @@ class TFMessage:
     transforms: tuple[Transform, ...] = ()
 
 
+ORIGIN = Pose()
+STILL = Twist()
+
+
 def pose_tuple(pose: Any) -> PoseTuple:
     """From 3 or 7 numbers, a 4x4 matrix, or a pose, odometry or transform message, ours or DimOS's."""
     for where, turn in (("position", "orientation"), ("translation", "rotation")):
@@ -171,8 +175,7 @@ def pose_tuple(pose: Any) -> PoseTuple:
             "or a 4x4 matrix; or a pose message."
         )
     if values.ndim == 2:
-        x, y, z, *turned = *values[:3, 3].tolist(), *Quaternion.from_rotation_matrix(values[:3, :3])
-    else:
-        x, y, z, *turned = values.tolist()
+        values = np.append(values[:3, 3], Quaternion.from_rotation_matrix(values[:3, :3]).to_list())
+    x, y, z, *turned = values.tolist()
     qx, qy, qz, qw = turned or (0.0, 0.0, 0.0, 1.0)
     return x, y, z, qx, qy, qz, qw

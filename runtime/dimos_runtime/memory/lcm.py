@@ -106,8 +106,9 @@ def _pack_joints(joints: m.JointState) -> bytes:
 
 def _read_camera(fields: Fields) -> m.CameraInfo:
     count, (ts, frame_id) = fields.integer(), fields.header()
-    values = (*fields.take(">2i"), fields.string(), *map(fields.doubles, (count, 9, 9, 12)))
-    return m.CameraInfo(*(*values, *fields.take(">6i?"), frame_id, ts))
+    values: list[Any] = [*fields.take(">2i"), fields.string(), *map(fields.doubles, (count, 9, 9, 12))]
+    values += [*fields.take(">6i?"), frame_id, ts]
+    return m.CameraInfo(*values)
 
 
 def _pack_camera(info: m.CameraInfo) -> bytes:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from dimos_runtime.memory.geometry import Pose, PoseStamped, Twist, Vector3
+from dimos_runtime.memory.geometry import ORIGIN, STILL, Pose, PoseStamped, Twist, Vector3
 
 _NO_COVARIANCE = (0.0,) * 36
 
@@ -40,8 +40,8 @@ class Odometry(Pose):
 
     def __init__(
         self,
-        pose: Pose = Pose(),  # noqa: B008
-        twist: Twist = Twist(),  # noqa: B008
+        pose: Pose = ORIGIN,
+        twist: Twist = STILL,
         ts: float = 0.0,
         frame_id: str = "",
         child_frame_id: str = "",
@@ -102,7 +102,7 @@ class OccupancyGrid:
     """Indexed `[y, x]`. -1 is unknown, 0 free and 100 occupied."""
     resolution: float = 0.05
     """Metres a cell. It is stored as float32."""
-    origin: Pose = Pose()
+    origin: Pose = ORIGIN
     """Of the corner of cell `[0, 0]`, in `frame_id`."""
     frame_id: str = "world"
     ts: float = 0.0

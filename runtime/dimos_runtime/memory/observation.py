@@ -9,7 +9,17 @@ from dimos_runtime.memory.geometry import Pose, PoseStamped, PoseTuple, Quaterni
 class Observation:
     """A value with its time, pose and tags. `data` and `tags` are decoded when first used."""
 
-    __slots__ = ("_data", "_load_data", "_load_tags", "_tags", "id", "pose_tuple", "ts")
+    __slots__ = (
+        "_data",
+        "_load_data",
+        "_load_tags",
+        "_tags",
+        "id",
+        "inline_value",
+        "pose_tuple",
+        "similarity",
+        "ts",
+    )
 
     def __init__(
         self,
@@ -25,6 +35,10 @@ class Observation:
         self.id = id
         self.ts = ts
         self.pose_tuple = pose_tuple
+        self.similarity: float | None = None
+        """To the vector of a `search`."""
+        self.inline_value: float | None = None
+        """A number that the file holds in the row itself, with no blob."""
         self._tags = tags
         self._data = data
         self._load_tags = load_tags

@@ -24,6 +24,8 @@ class Query:
     descending: bool = False
     offset: int = 0
     limit: int | None = None
+    similar_to: object = None
+    hits: int = 0
 
     def window(self, observations: Iterable[Observation]) -> Iterator[Observation]:
         return islice(observations, self.offset, None if self.limit is None else self.offset + self.limit)
@@ -38,6 +40,8 @@ class Query:
 
     def labels(self) -> list[str]:
         labels = [each.label for each in self.filters]
+        if self.similar_to is not None:
+            labels.append(f"vector_search(k={self.hits})")
         if self.order:
             labels.append(f"order_by({self.order}{' DESC' if self.descending else ''})")
         if self.offset:

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dimos_runtime.memory.geometry import Quaternion, Vector3
-from dimos_runtime.wire.png import encode_png
+from dimos_runtime.memory.geometry import ORIGIN, STILL, Quaternion, Vector3
 
 
 class ImageFormat(StrEnum):
@@ -69,6 +68,9 @@ class Image:
         return f"<Image {self.width}x{self.height} {self.format} {self.dtype}, ts={self.ts}>"
 
     def _repr_png_(self) -> bytes | None:
+        # A world's Python need not have Pillow, and never displays an image.
+        from dimos_runtime.wire.png import encode_png
+
         pixels = self.to_rgb().data
         return encode_png(pixels) if pixels.dtype == np.uint8 else None
 
@@ -149,11 +151,11 @@ class CameraInfo:
 
 @dataclass(frozen=True)
 class Imu:
-    orientation: Quaternion = Quaternion()
+    orientation: Quaternion = ORIGIN.orientation
     orientation_covariance: Sequence[float] = (0.0,) * 9
-    angular_velocity: Vector3 = Vector3()
+    angular_velocity: Vector3 = STILL.angular
     angular_velocity_covariance: Sequence[float] = (0.0,) * 9
-    linear_acceleration: Vector3 = Vector3()
+    linear_acceleration: Vector3 = STILL.linear
     linear_acceleration_covariance: Sequence[float] = (0.0,) * 9
     frame_id: str = ""
     ts: float = 0.0

@@ -5,10 +5,11 @@ from collections import namedtuple
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from typing import Any, NoReturn, cast
 
 import numpy as np
 
+from dimos_runtime.memory.embeddings import DEFAULT_HITS
 from dimos_runtime.memory.geometry import pose_tuple
 from dimos_runtime.memory.observation import Observation
 from dimos_runtime.memory.query import Filter, Query
@@ -27,19 +28,26 @@ class Stream:
 
     def __init__(self, name: str, source: Source, query: Query | None = None) -> None:
         self.name = name
-        self._source = source
+        self.source = source
         self._query = query or Query()
 
     def __iter__(self) -> Iterator[Observation]:
-        if isinstance(self._source, Table):
-            return self._source.observations(self._query)
-        return self._query.apply(self._source())
+        if isinstance(self.source, Table):
+            return self.source.observations(self._query)
+        return self._query.apply(self.source())
 
     def __repr__(self) -> str:
         return " | ".join([f'Stream("{self.name}")', *self._query.labels()])
 
+    def __getattr__(self, name: str) -> NoReturn:
+        if name in ("append", "save", "live", "subscribe", "observable", "drain_thread"):
+            raise AttributeError(
+                f"A recording is read-only and has no {name}(). For new rows, ask again with after(ts)."
+            )
+        raise AttributeError(f"A stream has no attribute {name!r}.", name=name, obj=self)
+
     def _asking(self, **changes: Any) -> "Stream":
-        return Stream(self.name, self._source, replace(self._query, **changes))
+        return Stream(self.name, self.source, replace(self._query, **changes))
 
     def _where(self, *filters: Filter) -> "Stream":
         return self._asking(filters=(*self._query.filters, *filters))
@@ -90,6 +98,12 @@ class Stream:
     def filter(self, pred: Callable[[Observation], object]) -> "Stream":
         return self._where(Filter("filter(...)", pred))
 
+    def search(self, query: Any, k: int | None = None) -> "Stream":
+        """The `k` rows whose embeddings are most like a vector, best first. Filters then apply to those."""
+        if not isinstance(self.source, Table):
+            raise TypeError("Only a stored stream has embeddings. Call search before map or transform.")
+        return self._asking(similar_to=query, hits=DEFAULT_HITS if k is None else _count("k", k))
+
     def search_text(self, text: str) -> "Stream":
         """Those whose data, as a string, contains `text` in any case."""
         return self._where(Filter(f"search({text!r})", lambda o: text.lower() in str(o.data).lower()))
@@ -98,7 +112,7 @@ class Stream:
 
     def order_by(self, field: str, desc: bool = False) -> "Stream":
         """Ties keep the order in which they were recorded."""
-        fields = COLUMNS[:-1] if isinstance(self._source, Table) else ("id", "ts", "data")
+        fields = COLUMNS[:-1] if isinstance(self.source, Table) else ("id", "ts", "data")
         if field not in fields:
             raise ValueError(f"Cannot order by {field!r}. Choose from: {', '.join(fields)}.")
         return self._asking(order=field, descending=desc)
@@ -174,7 +188,7 @@ class Stream:
         `data` becomes the two observations, by index or by their streams' names.
         """
         names = ("primary", "secondary") if self.name == other.name else (self.name, other.name)
-        pair: Any = namedtuple("AlignedPair", names, rename=True)  # type: ignore[misc]
+        pair = cast(Any, namedtuple)("AlignedPair", names, rename=True)
 
         def merge(found: Iterator[Observation]) -> Iterator[Observation]:
             partners = iter(other)
@@ -211,7 +225,8 @@ class Stream:
         return any(True for _ in self.limit(1))
 
     def count(self) -> int:
-        return self._source.count(self._query) if isinstance(self._source, Table) else self.drain()
+        """How many observations iterating gives."""
+        return self.source.count(self._query) if isinstance(self.source, Table) else self.drain()
 
     def drain(self) -> int:
         """Iterates to the end, and says how many there were."""
@@ -225,12 +240,12 @@ class Stream:
     def size_bytes(self) -> int | None:
         """Of the stored data, or None for a part of a stream."""
         query = self._query
-        whole = not query.filters and not query.offset and query.limit is None
-        return self._source.size_bytes() if whole and isinstance(self._source, Table) else None
+        whole = not query.filters and not query.offset and query.limit is None and not query.hits
+        return self.source.size_bytes() if whole and isinstance(self.source, Table) else None
 
     def summary(self) -> str:
         count = self.count()
-        if count == 0 or not self.exists():
+        if count == 0:
             return f"{self}: empty"
         start, end = self.get_time_range()
         details = [f"{end - start:.1f}s"]

@@ -8,6 +8,7 @@ from typing import Any
 
 from dimos_runtime.memory.codecs import decode
 from dimos_runtime.memory.database import Database, Row
+from dimos_runtime.memory.embeddings import nearest
 from dimos_runtime.memory.errors import UnreadableData, UnreadableMemory
 from dimos_runtime.memory.observation import Observation
 from dimos_runtime.memory.query import Query
@@ -16,7 +17,7 @@ from dimos_runtime.memory.tags import parse_tags
 
 PAGE_ROWS = 512
 RANKED_IDS = 65_536
-"""How many ids one pass of a sort keeps. A whole sort would need memory, or a temporary file, for every row."""
+"""How many ids one pass of a sort keeps. A whole sort needs memory, or a temporary file, for every row."""
 _SMALL_BLOB = 2048
 _NEARBY = 16
 
@@ -34,7 +35,7 @@ class Table:
         except (ValueError, TypeError, KeyError, AttributeError) as error:
             raise self._damaged(f"its entry in _streams is not valid ({error!r})") from error
         # A view in a table's place could compute for ever.
-        kinds = dict(database.rows("SELECT name, type FROM sqlite_master"))
+        kinds: dict[str, str] = dict(database.rows("SELECT name, type FROM sqlite_master"))
         if not IDENTIFIER.fullmatch(name) or kinds.get(name) != "table":
             raise self._damaged("it has no table")
         if "view" in (kinds.get(f"{name}_blob"), kinds.get(f"{name}_rtree")):
@@ -44,21 +45,23 @@ class Table:
         self._last_blob: int | None = None
 
     def observations(self, query: Query) -> Iterator[Observation]:
+        if query.similar_to is not None:
+            return query.apply(self._most_similar(query))
         in_python = [each.matches for each in query.filters if not each.sql]
         if not in_python:
-            return self._observe(self.rows(query))
-        found = self._observe(self.rows(replace(query, offset=0, limit=None)))
+            return self._observe(self._rows(query))
+        found = self._observe(self._rows(replace(query, offset=0, limit=None)))
         for matches in in_python:
             found = filter(matches, found)
         return query.window(found)
 
     def count(self, query: Query) -> int:
-        if not all(each.sql for each in query.filters):
+        if query.similar_to is not None or not all(each.sql for each in query.filters):
             return sum(1 for _ in self.observations(query))
-        # As in DimOS, this count takes no notice of a limit or an offset.
         where, parameters = self._where(query)
         sql = f'SELECT count(*) FROM "{self.name}"' + (f" WHERE {where}" if query.filters else "")
-        return int(self._database.rows(sql, parameters)[0][0])
+        count = max(int(self._database.rows(sql, parameters)[0][0]) - query.offset, 0)
+        return count if query.limit is None else min(count, query.limit)
 
     def size_bytes(self) -> int | None:
         if self._outside:
@@ -67,7 +70,7 @@ class Table:
             return 0
         return int(self._database.rows(f'SELECT total(length(data)) FROM "{self.name}_blob"')[0][0])
 
-    def rows(self, query: Query) -> Iterator[Row]:
+    def _rows(self, query: Query) -> Iterator[Row]:
         """The rows that pass the query's SQL filters, among those that exist when the first is read."""
         where, parameters = self._where(query)
         newest = self._database.rows(f'SELECT max(id) FROM "{self.name}"')[0][0]
@@ -102,14 +105,22 @@ class Table:
             sql = f"SELECT id {source} {where} {resume} ORDER BY {key} {direction}, id LIMIT ? OFFSET ?"
             ids = self._database.read(sql, [*parameters, *last, size, offset], _first_column)
             for start in range(0, len(ids), PAGE_ROWS):
-                wanted = ids[start : start + PAGE_ROWS].tolist()
-                sql = f"{self._select} WHERE id IN ({','.join('?' * len(wanted))})"
-                found = {row[0]: row for row in self._database.rows(sql, wanted)}
-                yield [found[each] for each in wanted if each in found]
+                yield self._rows_with_ids(ids[start : start + PAGE_ROWS].tolist())
             if len(ids) < size:
                 return
             rank = self._database.rows(f"SELECT {key} {source} id = ?", ids[-1:].tolist())[0][0]
             resume, last, offset = f"AND ({key} {beyond} ? OR {key} = ? AND id > ?)", [rank, rank, ids[-1]], 0
+
+    def _rows_with_ids(self, ids: list[int]) -> list[Row]:
+        sql = f"{self._select} WHERE id IN ({','.join('?' * len(ids))})"
+        found = {row[0]: row for row in self._database.rows(sql, ids)}
+        return [found[each] for each in ids if each in found]
+
+    def _most_similar(self, query: Query) -> Iterator[Observation]:
+        for row_id, similarity in nearest(self._database, self.name, query.similar_to, query.hits):
+            for observation in self._observe(self._rows_with_ids([row_id])):
+                observation.similarity = similarity
+                yield observation
 
     def _where(self, query: Query) -> tuple[str, list[object]]:
         in_sql = [each for each in query.filters if each.sql]
@@ -117,15 +128,17 @@ class Table:
         return where or "1", [parameter for each in in_sql for parameter in each.parameters]
 
     def _observe(self, rows: Iterable[Row]) -> Iterator[Observation]:
-        load_tags, load_data = self.parse_tags, self._load
+        load_tags, load_data = self._parse_tags, self._load
         for row in rows:
             pose: Any = None if row[3] is None else row[3:10]
             if row[2] is None:
                 yield Observation(row[0], row[1], pose, row[10], row[0], load_tags, load_data)
             else:
-                yield Observation(row[0], row[1], pose, row[10], row[2], load_tags)
+                observation = Observation(row[0], row[1], pose, row[10], row[2], load_tags)
+                observation.inline_value = row[2]
+                yield observation
 
-    def parse_tags(self, stored: str | bytes | None) -> dict[str, Any]:
+    def _parse_tags(self, stored: str | bytes | None) -> dict[str, Any]:
         try:
             return parse_tags(stored)
         except ValueError as error:
@@ -133,14 +146,12 @@ class Table:
 
     def _load(self, row_id: int) -> Any:
         blob = self.blob(row_id)
-        if blob is None:
-            raise self._undecodable(row_id, "the file has no data for it")
         try:
             return decode(self.payload, self.codec, blob)
         except (ValueError, RecursionError) as error:
             raise self._undecodable(row_id, str(error)) from error
 
-    def blob(self, row_id: int) -> bytes | None:
+    def blob(self, row_id: int) -> bytes:
         """The stored bytes. When rows are read in order, the small ones that follow come along."""
         previous, self._last_blob = self._last_blob, row_id
         if (blob := self._read_ahead.get(row_id)) is not None:
@@ -152,14 +163,15 @@ class Table:
             low, high = (row_id, row_id + PAGE_ROWS) if row_id > previous else (row_id - PAGE_ROWS, row_id)
         if len(self._read_ahead) == 1 and sum(map(len, self._read_ahead.values())) > _SMALL_BLOB:
             low = high = row_id
-        if not self._read_ahead and not self._has_blobs():
-            return None
         sql = (
             f'SELECT id, CAST(data AS BLOB) FROM "{self.name}_blob" '
             f"WHERE id BETWEEN ? AND ? AND (id = ? OR length(data) <= {_SMALL_BLOB})"
         )
-        self._read_ahead = found = dict(self._database.rows(sql, (low, high, row_id)))
-        return found.get(row_id)
+        found: dict[int, bytes] = dict(self._database.rows(sql, (low, high, row_id)))
+        self._read_ahead = found
+        if (blob := found.get(row_id)) is None:
+            raise self._undecodable(row_id, "the file has no data for it")
+        return blob
 
     def _has_blobs(self) -> bool:
         # DimOS creates this table with the first blob, so a stream of numbers has none.

@@ -79,8 +79,8 @@ class _Name:
     def __init__(self, module: str, name: str) -> None:
         if f"{module.replace('._core.', '.core.')}.{name:.200}" not in _ALLOWED:
             raise ValueError(
-                f"it holds a pickled {module:.200}.{name:.200}, and loading that would run code. Only plain data "
-                "and numpy arrays are read. Record it as a message or as JSON, or read it with DimOS"
+                f"it holds a pickled {module:.200}.{name:.200}, and loading that would run code. "
+                "Only plain data and numpy arrays are read. Record it as a message, or read it with DimOS"
             )
         self.name = name
 
