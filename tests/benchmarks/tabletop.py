@@ -28,6 +28,8 @@ def main(episodes):
             name: successes(task, name, range(1000, 1000 + episodes + (name == "replay")))
             for name in ("idle", "random", "fling", "replay")
         }
+        if task == "lift":
+            counts["grope"] = successes(task, "grope", range(1000, 1000 + episodes))
         world = Tabletop(task)
         actions = run_local(world, BLUEPRINT, published(task), 1000).actions
         reset = cpu_ms(world.reset, [1000] * 20)

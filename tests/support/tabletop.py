@@ -46,6 +46,21 @@ def flinging(rng):
     return policy
 
 
+def groping(rng):
+    """Blind grasps at random spots, until the fingers close on something. That is lifted and held."""
+
+    def policy(app):
+        while True:
+            x, y = rng.uniform([0.33, -0.24], [0.62, 0.24])
+            app.skills.move_to_pose([x, y, 0.02], tolerance=0.01)
+            if app.skills.close_gripper().opening > 0.01:
+                app.skills.move_linear([0, 0, 0.14], speed=0.5, tolerance=0.01)
+                app.skills.wait(0.5)
+            app.skills.open_gripper()
+
+    return policy
+
+
 def replaying(actions):
     def policy(app):
         for action in actions:
@@ -65,5 +80,7 @@ def successes(task, name, seeds):
     elif name == "published":
         policy = published(task)
     else:
-        policy = {"idle": idle, "random": random_actions(rng), "fling": flinging(rng)}[name]
+        policy = {"idle": idle, "random": random_actions(rng), "fling": flinging(rng), "grope": groping(rng)}[
+            name
+        ]
     return sum(run_local(world, BLUEPRINT, policy, seed).success for seed in seeds)

@@ -25,3 +25,7 @@ def test_blind_baseline_scores_under_five_percent(task, baseline):
 @pytest.mark.parametrize("task", TASKS)
 def test_one_seeds_actions_score_under_twenty_percent_on_others(task):
     assert successes(task, "replay", range(1000, 1031)) / 30 < 0.2
+
+
+def test_the_replay_baseline_does_succeed_on_its_own_seed():
+    assert successes("stack", "replay", [1000, 1000]) == 1

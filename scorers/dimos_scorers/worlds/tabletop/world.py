@@ -32,8 +32,8 @@ from 0 to 0.08; joint_positions (6). The tool starts open at (0.3, 0, 0.3), poin
 Action: dx, dy, dz, rx, ry, rz, grip, each from -1 to 1, at 20 ticks a second. The first three, times 0.05 \
 m, offset the tool's goal from where it is now; the next three, times 0.5 rad, turn it by a rotation \
 vector. Both are in world axes, and the arm covers about half of the offset in a tick. Goals are kept \
-within x 0.2 to 0.7, y -0.35 to 0.35 and z 0 to 0.4. Grip moves the fingers' target by up to 2 cm a tick: \
-1 closes, -1 opens and 0 keeps it.
+within x 0.2 to 0.7, y -0.35 to 0.35 and z 0 to 0.4, whose far top corners are out of reach. Grip moves \
+the fingers' target by up to 2 cm a tick: 1 closes, -1 opens and 0 keeps it.
 Cameras, RGB-D at 256x256: "front" is fixed, faces the arm from across the table and sees every object at \
 the start; "wrist" rides on the hand and looks past the fingers. Surfaces are plain colours, shaded.
 The goal must hold for 10 ticks in a row, within the horizon.
