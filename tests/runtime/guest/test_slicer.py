@@ -217,9 +217,10 @@ NOTEBOOKS = {
             y)
         inner = outer(1)
         d = lambda f=lambda: 5: f()
+        same = [lambda: 1, lambda: 1.0, lambda *a: 1, lambda f=lambda: 3: 4, lambda: -0.0, lambda: 0.0]
         e = lambda f=inner: f(1)
         """,
-        "a(), b(), [f(1) for f in adders], outer(2)(3), inner(4), d(), e()",
+        "a(), b(), [f(1) for f in adders], outer(2)(3), inner(4), d(), e(), [f() for f in same]",
     ),
     "decorators": (
         """

@@ -53,6 +53,7 @@ STATEMENTS = [
     "{f} = lambda x, o={o}: call(o.m, x) + {n}",
     "{f} = (lambda h, k: lambda x: call(h, x) - k)({f2}, {n})",
     "{f} = {o}.m",
+    "f, g = lambda x: {number!r}, lambda x: 2.0",
     "def make(k):\n    def up(x):\n        nonlocal k\n        k += x\n        return k\n"
     "    return up, lambda x: k\nf, g = make({n})",
     "def scale(h, k={n}):\n    @functools.wraps(h)\n    def wrapper(x): return k * call(h, x)\n"

@@ -62,7 +62,8 @@ def refusal(notebook, setup, body):
         ("K = 1\n@functools.cache\ndef X(): return K\nX()\nK = 2", "X()", "X: `X` has cached results"),
         ("@functools.lru_cache\ndef X(): return []\nX().append(1)", "X()", "X: `X` has cached results"),
         ("X = np.zeros(5_000_000)", "X", "X: `X` takes the policy past its limit of 32 MiB"),
-        ("X = 'a' * 2**20", "X", "X: `X` takes policy.py past its limit of 1 MiB"),
+        ("X = [[]] * 10**6", "X", "X: `X` takes policy.py past its limit of 1 MiB"),
+        ("X = 'a' * 2**21", "X", "X: `X` takes policy.py past its limit of 1 MiB"),
         (
             "X = [np.zeros(99) for _ in range(64)]",
             "X",

@@ -3,6 +3,7 @@
 import __future__
 
 import ast
+import inspect
 import linecache
 import warnings
 from collections.abc import Iterator
@@ -174,4 +175,14 @@ def _fit(node: Function, code: CodeType) -> tuple[int, int]:
         for line, end_line, column, end_column in code.co_positions()
         if column or end_column
     )
-    return inside, node.col_offset
+    if inside:
+        return inside, node.col_offset
+    # Python 3.12 records no position in a lambda that only returns a constant.
+    alone = compile(ast.Expression(node), "<lambda>", "eval", dont_inherit=True)
+    return 0, _shape([inner for inner in alone.co_consts if isinstance(inner, CodeType)][-1]) == _shape(code)
+
+
+def _shape(code: CodeType) -> object:
+    starred = code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)
+    parameters = code.co_varnames, code.co_argcount, code.co_posonlyargcount, starred
+    return code.co_code, repr(code.co_consts), parameters

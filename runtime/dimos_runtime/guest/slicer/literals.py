@@ -25,7 +25,7 @@ def scalar(program: Program, value: Any) -> str | None:
         text = "..."
     else:
         return None
-    program.spend(len(text) + 2)
+    program.spend(len(text))
     return text
 
 

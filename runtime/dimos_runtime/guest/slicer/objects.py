@@ -70,7 +70,7 @@ def _from_state(walk: Walk, value: Any) -> str:
             return walk.value(walk.call(cls, **dict(zip(cls._fields, items, strict=True))))
         mark = walk.value(f"{walk.ref(tuple)}.__new__({kind}, {walk.ref(items)})")
     else:
-        mark = walk.value(f"{walk.ref(base)}.__new__({kind})")
+        mark = walk.program.add("value", f"{walk.ref(base)}.__new__({kind})", cls.__name__.lower())
     walk.keep(value, mark)
     if base is list:
         walk.soon(lambda: f"{walk.ref(list)}.extend({mark}, {walk.ref(list.copy(value))})")

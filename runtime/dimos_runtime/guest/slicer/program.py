@@ -50,6 +50,7 @@ class Program:
 
     def add(self, kind: Kind, text: str, wish: str = "", qualname: str | None = None) -> str:
         """Append a statement and return its mark. A value that is used once is written where it is used."""
+        self.spend(6)
         self.statements.append(Statement(kind, text, wish, qualname))
         return f"\0{len(self.statements) - 1}\0"
 

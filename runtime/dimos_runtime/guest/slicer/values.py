@@ -67,12 +67,9 @@ def _module(walk: Walk, module: types.ModuleType) -> str:
 
 
 def _items(walk: Walk, items: Any) -> list[str]:
-    return _counted(walk, [walk.ref(item, f"[{index}]") for index, item in enumerate(items)])
-
-
-def _counted(walk: Walk, texts: list[str]) -> list[str]:
-    walk.program.spend(sum(not text[-1].isalnum() for text in texts))
-    return texts
+    # The commas are paid for first, so that a huge container is refused before it is read.
+    walk.program.spend(2 * len(items))
+    return [walk.ref(item, f"[{index}]") for index, item in enumerate(items)]
 
 
 def _fillable(walk: Walk, empty: str, method: str, contents: Callable[[], str]) -> str:
@@ -103,7 +100,8 @@ def _dict(walk: Walk, mapping: dict[Any, Any]) -> str:
         return f"{walk.ref(key, 'key')}: {walk.ref(item, label)}"
 
     def contents() -> str:
-        return enclose("{", _counted(walk, [entry(key, item) for key, item in mapping.items()]), "}")
+        walk.program.spend(4 * len(mapping))
+        return enclose("{", [entry(key, item) for key, item in mapping.items()], "}")
 
     return _fillable(walk, "{}", "update", contents)
 
