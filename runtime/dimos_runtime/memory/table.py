@@ -4,6 +4,7 @@ import json
 from array import array
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 from dimos_runtime.memory.codecs import decode
@@ -71,17 +72,14 @@ class Table:
         return int(self._database.rows(f'SELECT total(length(data)) FROM "{self.name}_blob"')[0][0])
 
     def _rows(self, query: Query) -> Iterator[Row]:
-        """The rows that pass the query's SQL filters, among those that exist when the first is read."""
+        """The rows that pass the query's SQL filters, among those that exist now."""
         where, parameters = self._where(query)
         newest = self._database.rows(f'SELECT max(id) FROM "{self.name}"')[0][0]
         # The plus keeps SQLite from preferring this bound to an index.
         where, parameters = f"{where} AND +id <= ?", [*parameters, newest]
         if query.order in (None, "id") and not any(each.spatial for each in query.filters):
-            pages = self._pages_by_id(query, where, parameters)
-        else:
-            pages = self._pages_by_rank(query, where, parameters)
-        for page in pages:
-            yield from page
+            return chain.from_iterable(self._pages_by_id(query, where, parameters))
+        return chain.from_iterable(self._pages_by_rank(query, where, parameters))
 
     def _pages_by_id(self, query: Query, where: str, parameters: list[object]) -> Iterator[list[Row]]:
         direction, beyond = ("DESC", "<") if query.descending else ("ASC", ">")

@@ -8,6 +8,11 @@ _NULL, _TRUE, _FALSE, _INT, _INT5, _FLOAT, _FLOAT5, _TEXT, _TEXTJ, _TEXT5, _TEXT
     13
 )
 _CONSTANTS = {_NULL: None, _TRUE: True, _FALSE: False}
+_SHORT_TEXT, _SHORT_INT = (
+    [1 + (first >> 4) if first & 15 == kind and first >> 4 <= 11 else 0 for first in range(256)]
+    for kind in (_TEXT, _INT)
+)
+"""By an element's first byte: its whole length, if it is of that kind and the byte holds its size."""
 
 
 def parse_tags(stored: str | bytes | None) -> dict[str, Any]:
@@ -37,14 +42,23 @@ def _element(blob: bytes, at: int) -> tuple[Any, int]:
         size = int.from_bytes(blob[at : at + width], "big")
         at += width
     end = at + size
+    if kind == _OBJECT:
+        members: dict[str, Any] = {}
+        while at < end:
+            # Most keys and values are short, plain text or integers. A call for each doubles the time.
+            if size := _SHORT_TEXT[blob[at]]:
+                key, at = blob[at + 1 : at + size].decode(), at + size
+            else:
+                key, at = _element(blob, at)
+            if size := _SHORT_TEXT[blob[at]]:
+                members[key], at = blob[at + 1 : at + size].decode(), at + size
+            elif size := _SHORT_INT[blob[at]]:
+                members[key], at = int(blob[at + 1 : at + size]), at + size
+            else:
+                members[key], at = _element(blob, at)
+        return members, end
     if kind in (_TEXT, _TEXTRAW):
         return blob[at:end].decode(), end
-    if kind == _OBJECT:
-        members = {}
-        while at < end:
-            key, at = _element(blob, at)
-            members[key], at = _element(blob, at)
-        return members, end
     if kind in (_INT, _INT5):
         return int(blob[at:end], 0), end
     if kind in (_FLOAT, _FLOAT5):

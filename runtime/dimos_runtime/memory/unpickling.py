@@ -34,7 +34,6 @@ def _long(raw: bytes) -> int:
 
 
 _COUNTED: dict[int, tuple[int, Callable[[bytes], object]]] = {
-    pickle.SHORT_BINUNICODE[0]: (1, _text),
     pickle.BINUNICODE[0]: (4, _text),
     pickle.SHORT_BINBYTES[0]: (1, bytes),
     pickle.BINBYTES[0]: (4, bytes),
@@ -54,10 +53,13 @@ _EMPTY: dict[int, Callable[[], object]] = {
 _MEMOIZE, _MARK, _STOP, _FRAME, _GET, _LONG_GET = (
     pickle.MEMOIZE + pickle.MARK + pickle.STOP + pickle.FRAME + pickle.BINGET + pickle.LONG_BINGET
 )
+_WORD, _SETITEM, _SETITEMS, _APPENDS = (
+    pickle.SHORT_BINUNICODE + pickle.SETITEM + pickle.SETITEMS + pickle.APPENDS
+)
 _TAKES: dict[bytes, int | None] = {
-    **dict.fromkeys((pickle.SETITEMS, pickle.APPENDS, pickle.ADDITEMS, pickle.TUPLE, pickle.FROZENSET)),
+    **dict.fromkeys((pickle.ADDITEMS, pickle.TUPLE, pickle.FROZENSET)),
     **dict.fromkeys((pickle.APPEND, pickle.TUPLE1, pickle.BUILD), 1),
-    **dict.fromkeys((pickle.SETITEM, pickle.TUPLE2, pickle.STACK_GLOBAL, pickle.REDUCE), 2),
+    **dict.fromkeys((pickle.TUPLE2, pickle.STACK_GLOBAL, pickle.REDUCE), 2),
     pickle.TUPLE3: 3,
 }
 """How many values each remaining opcode takes from the stack. None: all since the last mark."""
@@ -107,29 +109,43 @@ def _interpret(blob: bytes) -> Any:
     stack: list[Any] = []
     memo: list[Any] = []
     marks: list[int] = []
-    at = 2
+    at = 11 if blob[2] == _FRAME else 2
     while True:
         opcode = blob[at]
         at += 1
-        if opcode == _MEMOIZE:
+        if opcode == _WORD:
+            start, at = at + 1, at + 1 + blob[at]
+            stack.append(blob[start:at].decode("utf-8", "surrogatepass"))
+            if blob[at] == _MEMOIZE:
+                memo.append(stack[-1])
+                at += 1
+        elif opcode == _MEMOIZE:
             memo.append(stack[-1])
         elif opcode in _NUMBERS:
             number = _NUMBERS[opcode]
             stack += number.unpack_from(blob, at)
             at += number.size
-        elif opcode in _COUNTED:
-            width, make = _COUNTED[opcode]
-            start = at + width
-            at = start + (blob[at] if width == 1 else int.from_bytes(blob[at:start], "little"))
-            stack.append(make(blob[start:at]))
         elif opcode in _EMPTY:
             stack.append(_EMPTY[opcode]())
         elif opcode == _MARK:
             marks.append(len(stack))
+        elif opcode == _SETITEMS:
+            _set_items(stack, marks.pop())
+        elif opcode == _SETITEM:
+            _set_items(stack, len(stack) - 2)
+        elif opcode == _APPENDS:
+            start = marks.pop()
+            list.extend(stack[start - 1], stack[start:])
+            del stack[start:]
         elif opcode == _FRAME:
             at += 8
         elif opcode == _STOP:
             return stack[-1]
+        elif opcode in _COUNTED:
+            width, make = _COUNTED[opcode]
+            start = at + width
+            at = start + int.from_bytes(blob[at:start], "little")
+            stack.append(make(blob[start:at]))
         elif opcode in (_GET, _LONG_GET):
             start, at = at, at + (1 if opcode == _GET else 4)
             value = memo[int.from_bytes(blob[start:at], "little")]
@@ -145,17 +161,23 @@ def _interpret(blob: bytes) -> Any:
             _combine(code, taken, stack)
 
 
+def _set_items(stack: list[Any], start: int) -> None:
+    target = stack[start - 1]
+    if not isinstance(target, dict):
+        raise TypeError("items are set on what is not a dict")
+    for at in range(start, len(stack), 2):
+        key = stack[at]
+        target[key if type(key) is str else _key(key)] = stack[at + 1]
+    del stack[start:]
+
+
 def _combine(code: bytes, taken: list[Any], stack: list[Any]) -> None:
-    if code in (pickle.SETITEMS, pickle.SETITEM):
-        if not isinstance(stack[-1], dict):
-            raise TypeError("items are set on what is not a dict")
-        stack[-1].update(zip(_keys(taken[::2]), taken[1::2], strict=True))
-    elif code in (pickle.APPENDS, pickle.APPEND):
+    if code == pickle.APPEND:
         list.extend(stack[-1], taken)
     elif code == pickle.ADDITEMS:
-        set.update(stack[-1], _keys(taken))
+        set.update(stack[-1], map(_key, taken))
     elif code == pickle.FROZENSET:
-        stack.append(frozenset(_keys(taken)))
+        stack.append(frozenset(map(_key, taken)))
     elif code == pickle.STACK_GLOBAL:
         stack.append(_Name(*taken))
     elif code == pickle.REDUCE:
@@ -166,22 +188,20 @@ def _combine(code: bytes, taken: list[Any], stack: list[Any]) -> None:
             _, shape, dtype, fortran, raw = state
             unbuilt.built = _array(raw, dtype, shape, "F" if fortran else "C")
         else:
-            unbuilt.built = np.dtype({"<": "<", ">": ">"}.get(_keys([state[1]])[0], "|") + unbuilt.code)
+            unbuilt.built = np.dtype({"<": "<", ">": ">"}.get(_key(state[1]), "|") + unbuilt.code)
         stack.append(unbuilt.built)
     else:
         stack.append(tuple(taken))
 
 
-def _keys(keys: list[Any]) -> list[Any]:
-    for key in keys:
-        if isinstance(key, tuple | frozenset):
-            parts = [key]
-            for part in parts:
-                if isinstance(part, tuple | frozenset):
-                    parts += part
-                if len(parts) > _KEY_PARTS:
-                    raise ValueError(f"the pickle has a key of more than {_KEY_PARTS} parts")
-    return keys
+def _key(key: Any) -> Any:
+    parts = [key]
+    for part in parts:
+        if isinstance(part, tuple | frozenset):
+            parts += part
+        if len(parts) > _KEY_PARTS:
+            raise ValueError(f"the pickle has a key of more than {_KEY_PARTS} parts")
+    return key
 
 
 def _construct(function: _Name, arguments: tuple[Any, ...]) -> object:
