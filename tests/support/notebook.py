@@ -26,10 +26,13 @@ class Notebook:
         self._main = sys.modules["__main__"]
         self.shell = InteractiveShell.instance(config=Config({"HistoryManager": {"enabled": False}}))
         self.shell.showtraceback = lambda *args, **kwargs: None
+        self._fresh = dict(self.shell.user_ns)
         self.clear()
 
     def clear(self):
-        self.shell.reset()
+        # `reset` collects garbage, which costs more than the rest of a test.
+        self.shell.user_ns.clear()
+        self.shell.user_ns.update(self._fresh)
         self.shell.compile.reset_compiler_flags()
         self.shell.user_ns["Dimos"] = Dimos
         for name in [name for name in linecache.cache if name.startswith("<ipython-")]:
