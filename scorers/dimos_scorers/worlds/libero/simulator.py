@@ -57,11 +57,8 @@ def release_build_memory() -> None:
     """Drop what only the model compiler needed. A fork pays for each mapped page."""
     import mujoco
 
-    # This release has no Python binding to free the parsed model or the decoded meshes and textures.
-    library = ctypes.CDLL(str(Path(mujoco.__file__).with_name(f"libmujoco.so.{MUJOCO_VERSION}")))
-    library.mj_freeLastXML()
-    library.mj_globalCache.restype = ctypes.c_void_p
-    library.mj_setCacheSize(ctypes.c_void_p(library.mj_globalCache()), ctypes.c_size_t(0))
+    # MuJoCo keeps the last model that it parsed, meshes included, and has no Python binding to free it.
+    ctypes.CDLL(str(Path(mujoco.__file__).with_name(f"libmujoco.so.{MUJOCO_VERSION}"))).mj_freeLastXML()
     gc.collect()
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)
