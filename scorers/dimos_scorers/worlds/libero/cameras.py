@@ -1,5 +1,6 @@
 """Renders calibrated RGB-D frames on demand, without touching the physics."""
 
+import ctypes
 import weakref
 from typing import Any
 
@@ -29,9 +30,9 @@ class Cameras:
         weakref.finalize(self, _free, self._gl, self._context)
         self._depth_offset = np.zeros(2)
         if self._context.offSamples:
-            sample = np.zeros(2, np.float32)
+            sample = (ctypes.c_float * 2)()
             GL.glGetMultisamplefv(GL.GL_SAMPLE_POSITION, 0, sample)
-            self._depth_offset = 0.5 - sample[::-1].astype(np.float64)
+            self._depth_offset = 0.5 - np.array([sample[1], sample[0]])
         self._scene = mujoco.MjvScene(model, maxgeom=model.ngeom + model.nsite + 100)
         self._options = mujoco.MjvOption()
         self._options.geomgroup[[_COLLISION_GROUP, _HIDDEN_GROUP]] = 0

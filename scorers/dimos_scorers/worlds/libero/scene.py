@@ -72,7 +72,7 @@ class Scene:
                 raise ValueError(f"{malformed} names {missing[0]!r}. Choose from: {', '.join(known)}.")
             try:
                 self.env._eval_predicate(condition)
-            except (AttributeError, KeyError, NotImplementedError, TypeError, ValueError) as error:
+            except (AttributeError, LookupError, NotImplementedError, TypeError, ValueError) as error:
                 raise ValueError(f"{malformed} does not apply to those objects: {error!r}.") from error
 
 

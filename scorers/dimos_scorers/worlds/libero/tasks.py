@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from bddl.parsing import scan_tokens
+from bddl.parsing import scan_tokens  # type: ignore[import-not-found]
 from libero.libero import get_libero_path
 from libero.libero.benchmark import get_benchmark
 from libero.libero.envs import TASK_MAPPING
@@ -102,7 +102,7 @@ def _read_instruction(name: str, file: Path) -> str:
     sections = {group[0]: group[1:] for group in groups}
     if len(sections) != len(groups):
         raise ValueError(f"{name}: {file} repeats a section, and LIBERO would ignore one. Merge them.")
-    if sections.get("problem") not in ([problem] for problem in TASK_MAPPING):
+    if sections.get("problem") not in [[problem] for problem in TASK_MAPPING]:
         raise ValueError(f"{name}: {file} names no known problem. Choose from: {', '.join(TASK_MAPPING)}.")
     if fault := _goal_fault(sections.get(":goal", [])):
         raise ValueError(f"{name} has a malformed goal: {fault}. Correct {file}.")

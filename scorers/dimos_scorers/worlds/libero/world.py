@@ -156,6 +156,9 @@ class Libero(World):
     def _warm_up(self) -> None:
         """Compile the controller and the shaders here, so that no forked episode has to."""
         self._settle(0)
+        if self.env._check_success():
+            task = self._task
+            raise ValueError(f"{task.name}: its goal is met before the robot moves. Correct {task.file}.")
         self._stepper.tick(np.full(7, 0.1))
         for camera in _CAMERAS:
             self._cameras.render(camera)
