@@ -13,6 +13,11 @@ class Refused(Exception):
 class InfrastructureError(Exception):
     """Our fault, a plugin's or a provider's, and never the policy's. The command exits 1."""
 
+    def __init__(self, message: str, log: str = "") -> None:
+        """`log` may hold privileged tracebacks. It goes to the run's log, and never to an agent."""
+        super().__init__(message)
+        self.log = log
+
 
 def unknown(kind: str, name: object, valid: Iterable[str]) -> Refused:
     """The refusal of a wrong name, with the nearest right one and the choices."""

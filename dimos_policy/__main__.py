@@ -1,0 +1,3 @@
+from dimos_policy.cli import main
+
+main()

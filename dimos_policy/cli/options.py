@@ -1,0 +1,85 @@
+"""Flags that several commands share, and reading their values."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from dimos_policy.errors import Refused
+from dimos_policy.seeds import parse_seeds
+
+Output = Annotated[
+    Path, typer.Option(metavar="DIR", help="Where the result goes. It must be absent or empty.")
+]
+Seeds = Annotated[str | None, typer.Option(help='Seeds to score, as in "0-49" or "1,2,5-9".')]
+Workers = Annotated[
+    int | None, typer.Option(help="Episodes at once. By default, what cores and memory allow.")
+]
+Timeout = Annotated[
+    float | None, typer.Option(metavar="S", help="A policy's CPU seconds in an episode (60).")
+]
+Isolation = Annotated[str | None, typer.Option(help='"sandbox", or "process" to run agent code unconfined.')]
+Clock = Annotated[str | None, typer.Option(help='"lockstep": the world moves only when the policy steps it.')]
+Ray = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run episodes on this Ray cluster.")]
+Resume = Annotated[bool, typer.Option("--resume", help="Continue an interrupted or failed run.")]
+Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON, and nothing else, on stdout.")]
+Quiet = Annotated[bool, typer.Option("--quiet", help="Show no progress.")]
+Settings = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="KEY configures the agent; evaluation.KEY, the target."),
+]
+
+_EVALUATION = "evaluation."
+
+
+def read_seeds(text: str) -> tuple[int, ...]:
+    try:
+        return parse_seeds(text)
+    except ValueError as error:
+        raise Refused(f"--seeds: {error}") from None
+
+
+def read_settings(pairs: Sequence[str] | None) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The agent's and the target's. A value is JSON if it parses as JSON, and otherwise text."""
+    values: dict[str, Any] = {}
+    for pair in pairs or ():
+        key, equals, text = pair.partition("=")
+        key = key.strip().removeprefix("agent.")
+        if not equals or not key:
+            raise Refused(f"--set {pair[:80]} must be KEY=VALUE, as in --set max_turns=30.")
+        if key in values:
+            raise Refused(f"--set {key} is given twice. Keep one.")
+        values[key] = _value(text)
+    config = {
+        key.removeprefix(_EVALUATION): value for key, value in values.items() if key.startswith(_EVALUATION)
+    }
+    return {key: value for key, value in values.items() if not key.startswith(_EVALUATION)}, config
+
+
+def read_config(pairs: Sequence[str] | None) -> dict[str, Any]:
+    """For a command with no agent."""
+    agent, config = read_settings(pairs)
+    for key in agent:
+        raise Refused(
+            f"--set {key} configures an agent, and this command has none. Did you mean {_EVALUATION}{key}?"
+        )
+    return config
+
+
+def merge(values: dict[str, Any], flags: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Flags that were given, added to the `--set` values that they are shorthand for."""
+    given = {key: value for key, value in flags.items() if value is not None}
+    for key in given.keys() & values.keys():
+        raise Refused(f"--set {prefix}{key} is also given by a flag. Keep one.")
+    return values | given
+
+
+def _value(text: str) -> Any:
+    try:
+        return json.loads(
+            {"True": "true", "False": "false", "None": "null"}.get(text, text), parse_constant=str
+        )
+    except (ValueError, RecursionError):
+        return text

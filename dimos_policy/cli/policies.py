@@ -1,0 +1,104 @@
+"""`freeze`, `replay` and `api`."""
+
+import json
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from dimos_policy.cli import options
+from dimos_policy.cli.summary import run_and_print
+from dimos_policy.cli.terminal import progress_for
+from dimos_policy.errors import Refused
+from dimos_policy.evaluations.freezing import benchmark_stub, freeze_file
+from dimos_policy.evaluations.replay import replay as replay_policies
+from dimos_policy.evaluations.settings import make_settings
+from dimos_policy.review.report import add_report
+
+_Task = Annotated[str | None, typer.Option(metavar="NAME", help="Needed if the benchmark has several.")]
+
+
+def freeze(
+    file: Annotated[Path, typer.Argument(help="A Python file with `def policy(app: Dimos) -> None`.")],
+    benchmark: Annotated[str, typer.Option(metavar="TARGET", help="What the policy is for.")],
+    output: options.Output,
+    task: _Task = None,
+    data: Annotated[
+        list[Path] | None, typer.Option(metavar="FILE", help="A data file to put beside it.")
+    ] = None,
+    settings: options.Settings = None,
+    isolation: options.Isolation = None,
+    as_json: options.Json = False,
+) -> None:
+    """Check a policy against a benchmark's API, and seal it as an artifact."""
+    config, conditions = options.read_config(settings), make_settings(isolation=isolation)
+    artifact = freeze_file(file, benchmark, task, output, data=data or (), config=config, settings=conditions)
+    if as_json:
+        print(
+            json.dumps(
+                {"policy_sha256": artifact.sha256, **artifact.manifest.model_dump(mode="json")}, indent=2
+            )
+        )
+    else:
+        command = shlex.join(["dimos-policy", "replay", str(output), "--output", f"{output}-replay"])
+        print(f"Frozen:  {output} ({artifact.sha256[:12]})\nReplay:  {command}")
+
+
+def replay(
+    artifact: Annotated[Path, typer.Argument(help="An artifact, or a run directory.")],
+    output: options.Output,
+    seeds: options.Seeds = None,
+    benchmark: Annotated[
+        str | None, typer.Option(metavar="TARGET", help="In place of the policy's own.")
+    ] = None,
+    settings: options.Settings = None,
+    allow_seen: Annotated[
+        bool, typer.Option("--allow-seen", help="Allow debug scenes, and mark the result.")
+    ] = False,
+    workers: options.Workers = None,
+    timeout: options.Timeout = None,
+    isolation: options.Isolation = None,
+    clock: options.Clock = None,
+    ray: options.Ray = None,
+    resume: options.Resume = False,
+    as_json: options.Json = False,
+    quiet: options.Quiet = False,
+) -> None:
+    """Score frozen policies on other seeds, with no agent."""
+    chosen, config = None if seeds is None else options.read_seeds(seeds), options.read_config(settings)
+    conditions = make_settings(
+        workers=workers, timeout=timeout, isolation=isolation, clock=clock, ray=ray, resume=resume
+    )
+    progress = progress_for(quiet)
+    run_and_print(
+        lambda: replay_policies(
+            artifact,
+            output,
+            chosen,
+            conditions,
+            progress,
+            allow_seen=allow_seen,
+            benchmark=benchmark,
+            config=config,
+            finish=add_report,
+        ),
+        output,
+        as_json,
+    )
+
+
+def api(
+    target: Annotated[str | None, typer.Argument(help="A benchmark. By default, tabletop.")] = None,
+    benchmark: Annotated[
+        str | None, typer.Option(metavar="TARGET", help="The same, as `freeze` spells it.")
+    ] = None,
+    task: _Task = None,
+    settings: options.Settings = None,
+    as_json: options.Json = False,
+) -> None:
+    """Print the typed stub of what a policy may call."""
+    if target and benchmark:
+        raise Refused("The benchmark is named twice. Keep one.")
+    stub = benchmark_stub(target or benchmark or "tabletop", task, options.read_config(settings))
+    print(json.dumps({"stub": stub}) if as_json else stub.rstrip())

@@ -1,0 +1,89 @@
+"""What a finished run prints."""
+
+import shlex
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import typer
+
+from dimos_policy.cli.terminal import printable
+from dimos_policy.seeds import parse_seeds
+from dimos_policy.store.records import RunRecord, TaskScore
+from dimos_policy.store.run_directory import partial_of
+
+
+def run_and_print(run: Callable[[], RunRecord], output: Path, as_json: bool) -> None:
+    try:
+        record = run()
+    except KeyboardInterrupt:
+        partial = partial_of(output.resolve())
+        kept = f" Finished work is in {partial.name}; the same command with --resume continues it."
+        print(f"Interrupted.{kept if partial.exists() else ''}", file=sys.stderr)
+        raise typer.Exit(130) from None
+    print(record.model_dump_json(indent=2) if as_json else printable(summarise(record, output)))
+    if record.status != "completed":
+        advice = "Once that is put right, the same command with --resume redoes only what was lost."
+        print(printable(f"The run failed. {record.error}\n{advice}"), file=sys.stderr)
+        raise typer.Exit(1)
+
+
+def summarise(record: RunRecord, output: Path) -> str:
+    lines = [""]
+    if record.score is not None:
+        scores = dict(record.score.tasks) | (
+            {"all tasks": record.score} if len(record.score.tasks) > 1 else {}
+        )
+        width = max(map(len, scores))
+        lines += [f"{name:<{width}}  {_score(score)}" for name, score in scores.items()] + [""]
+    if record.report is not None:
+        lines += [f"{item['label']}: {item['value']}" for item in record.report["summary"]] + [""]
+    if record.protocol is not None and not record.protocol.official:
+        lines.append(f"OFF-PROTOCOL: {'; '.join(record.protocol.departures)}")
+    if record.isolation != "sandbox":
+        lines.append("NOT SANDBOXED: agent-written code ran with --isolation process.")
+    lines += [f"Drift:   {line}" for line in record.drift]
+    if record.agent is not None:
+        lines.append(f"Agent:   {_agent(record)}")
+    lines.append(f"Run:     {output}")
+    if command := _replay_command(record, output):
+        lines.append(f"Replay:  {command}")
+    return "\n".join(lines)
+
+
+def _score(score: TaskScore) -> str:
+    if score.success_rate is None or score.ci95 is None:
+        return "no score: it did not finish"
+    counts = {
+        "timed out": score.timeouts,
+        "policy errors": score.policy_errors,
+        "infrastructure errors": score.infrastructure_errors,
+    }
+    beside = "".join(f"; {name}: {count}" for name, count in counts.items() if count)
+    rate = f"{score.successes}/{score.episodes} = {score.success_rate:.1%}"
+    return f"{rate}  (95% interval {score.ci95[0]:.1%} to {score.ci95[1]:.1%}){beside}"
+
+
+def _agent(record: RunRecord) -> str:
+    agent = record.agent or {}
+    if agent.get("scripted"):
+        return f"{agent['name']} (scripted: no model was called)"
+    name = ", ".join(str(agent[key]) for key in ("name", "model", "thinking_level") if agent.get(key))
+    name += f", served at {agent['base_url']}" if agent.get("base_url") else ""
+    return name if record.kind == "replay" else f"{name}; ${record.cost.cost_usd:.2f}"
+
+
+def _replay_command(record: RunRecord, output: Path) -> str | None:
+    if not any(each.sha256 for each in record.policies) or not all(each.explored for each in record.policies):
+        return None
+    config = record.specification["evaluation"]["config"]
+    texts = (
+        record.specification.get("seeds"),
+        config.get("heldout_seeds"),
+        config.get("debug_seeds", "1000-1004"),
+    )
+    used = {seed for text in texts if text for seed in parse_seeds(text)}
+    first = next(start for start in range(100, 2**32, 100) if used.isdisjoint(range(start, start + 100)))
+    flags = ["--isolation", record.isolation] if record.isolation != "sandbox" else []
+    seeds, into = f"{first}-{first + 99}", f"{output}-replay"
+    return shlex.join(["dimos-policy", "replay", str(output), "--seeds", seeds, "--output", into, *flags])

@@ -1,0 +1,117 @@
+"""Running a frozen policy against a stage, and judging how its process ended."""
+
+import contextlib
+import math
+import os
+import signal
+import socket
+from dataclasses import dataclass
+from pathlib import Path
+
+from dimos_policy.episode.rules import KEPT_OUTPUT_BYTES, MAX_OUTPUT_BYTES
+from dimos_policy.episode.sandbox import Sandbox
+from dimos_policy.episode.scratch import over_quota
+from dimos_policy.episode.stage import Report, Stage
+from dimos_policy.errors import InfrastructureError
+from dimos_policy.jobs.shelf import warm
+from dimos_policy.jobs.template import Child, Template, read_output
+from dimos_policy.store.artifact import Artifact
+from dimos_runtime.client.trial import Status
+
+_POLL_SECONDS = 0.05
+# A fixed list, since a template imports these unconfined. Other imports work too, and are paid per episode.
+_PRELOADABLE = """
+    numpy.linalg numpy.fft PIL.Image scipy.cluster.hierarchy scipy.interpolate scipy.linalg scipy.ndimage
+    scipy.optimize scipy.signal scipy.sparse scipy.spatial scipy.spatial.transform scipy.stats
+""".split()  # noqa: SIM905
+
+Fault = tuple[Status, str]
+
+
+@dataclass(frozen=True)
+class PolicyRun:
+    fault: Fault | None
+    """None if it returned, or was stopped at success or at the horizon."""
+    report: Report
+    output: str
+
+
+def policy_template(artifact: Artifact, sandbox: Sandbox) -> Template:
+    imports = artifact.manifest.imports
+    preload = [name for name in _PRELOADABLE if any(f"{each}.".startswith(f"{name}.") for each in imports)]
+    return warm(sandbox.recipe("policy", "dimos_runtime.guest.policy:PolicyRole", {"preload": preload}))
+
+
+def run_policy(
+    template: Template, artifact: Artifact, stage: Stage, folder: Path, timeout_s: float
+) -> PolicyRun:
+    """The manifest stays behind: it names seeds."""
+    code, scratch = folder / "artifact", folder / "scratch"
+    code.mkdir()
+    scratch.mkdir()
+    for name, data in artifact.files.items():
+        (code / name).write_bytes(data)
+    arguments = {
+        "artifact": str(code),
+        "scratch": str(scratch),
+        "memory": str(stage.memory_path),
+        "cpu_seconds": math.ceil(timeout_s) + 2,
+    }
+    started, their_started = socket.socketpair()
+    with started:
+        with their_started:
+            process = template.fork(arguments, [stage.client.fileno(), their_started.fileno()])
+        with contextlib.closing(process):
+            _await_start(process, started, stage)
+            fault = _watch(process, stage, scratch, timeout_s)
+            exit_code, cpu_seconds = process.stop()
+            report = stage.end()
+            # A cap that was passed between two looks counts all the same.
+            fault = (
+                fault or _passed_cap(process, scratch, cpu_seconds, timeout_s) or _judge(report, exit_code)
+            )
+            return PolicyRun(fault, report, read_output(process.output, KEPT_OUTPUT_BYTES))
+
+
+def _await_start(process: Child, started: socket.socket, stage: Stage) -> None:
+    started.settimeout(stage.world.timeout_s + 5)
+    with contextlib.suppress(OSError):
+        if started.recv(1):
+            return
+    raise InfrastructureError("The policy's process could not be started.", read_output(process.output))
+
+
+def _watch(process: Child, stage: Stage, scratch: Path, timeout_s: float) -> Fault | None:
+    while stage.report(_POLL_SECONDS) is None:
+        cpu_seconds = process.cpu_seconds()
+        if cpu_seconds is None:
+            break
+        if fault := _passed_cap(process, scratch, cpu_seconds, timeout_s):
+            return fault
+    return None
+
+
+def _passed_cap(process: Child, scratch: Path, cpu_seconds: float, timeout_s: float) -> Fault | None:
+    if os.fstat(process.output.fileno()).st_size > MAX_OUTPUT_BYTES:
+        return "policy_error", f"The policy printed more than {MAX_OUTPUT_BYTES >> 20} MiB."
+    if excess := over_quota(scratch, process.pid if process.alive else None):
+        return "policy_error", f"The policy's scratch folder holds {excess}."
+    if cpu_seconds > timeout_s:
+        return "timed_out", f"The policy used more than its {timeout_s:g} s of CPU time."
+    return None
+
+
+def _judge(report: Report, exit_code: int) -> Fault | None:
+    if report.reason in ("raised", "broke_rule"):
+        return "policy_error", str(report.detail)
+    if report.reason == "timed_out":
+        return "timed_out", str(report.detail)
+    # A policy that ends well is waiting for a reply when we kill it.
+    if report.reason in ("returned", "over") and exit_code == -signal.SIGKILL:
+        return None
+    if exit_code >= 0:
+        return "policy_error", f"The policy's process exited with code {exit_code}."
+    return (
+        "policy_error",
+        f"The policy's process was ended by signal {-exit_code} ({signal.strsignal(-exit_code)}).",
+    )

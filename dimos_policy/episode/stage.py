@@ -1,0 +1,138 @@
+"""A world and a blueprint, freshly forked for one episode. It runs with or without a policy."""
+
+import contextlib
+import dataclasses
+import os
+import socket
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from dimos_policy.episode.rules import MAX_RECORDED_BYTES, max_calls, patience_s, skill_cpu_s
+from dimos_policy.episode.task import Task
+from dimos_policy.episode.world import Verdict, WorldProcess, open_world
+from dimos_policy.errors import InfrastructureError
+from dimos_policy.jobs.shelf import warm
+from dimos_policy.jobs.template import Child, read_output
+from dimos_runtime.blueprint.ending import Reason
+from dimos_runtime.client.app import Dimos
+from dimos_runtime.client.connection import Connection
+from dimos_runtime.wire.channel import Channel
+from dimos_runtime.wire.errors import Closed, Malformed
+
+_SILENCE_MARGIN_S = 5.0
+
+
+@dataclass(frozen=True)
+class Report:
+    """The blueprint's account of how its client's turn ended."""
+
+    reason: Reason
+    detail: str | None
+    calls: list[dict[str, Any]]
+
+
+class Stage:
+    """`client` is the one socket to the blueprint: hand it to a policy, or call `connect()`."""
+
+    def __init__(
+        self,
+        world: WorldProcess,
+        blueprint: Child,
+        control: Channel,
+        client: socket.socket,
+        pulse: int,
+        memory: Path,
+    ) -> None:
+        self.world = world
+        self.blueprint = blueprint
+        self.client = client
+        self.memory_path = memory
+        self._control = control
+        self._pulse = pulse
+        self._last_heard = time.monotonic()
+        self._report: Report | None = None
+
+    def connect(self) -> Dimos:
+        """Drive the stage from this process. Calls raise `EpisodeOver` once it is."""
+        return Dimos(Connection(Channel(self.client), self.memory_path))
+
+    def report(self, wait_s: float) -> Report | None:
+        """None while the blueprint is still serving."""
+        if self._report is None and (message := self._hear(wait_s)) is not None:
+            self._report = Report(**message)
+            if self._report.reason == "world_lost":
+                raise self.world.lost(str(self._report.detail))
+        return self._report
+
+    def end(self) -> Report:
+        """Cut the client off, and wait for the blueprint to finish its call and its recording."""
+        with contextlib.suppress(OSError):
+            self.client.shutdown(socket.SHUT_RDWR)
+        while (report := self.report(1.0)) is None:
+            pass
+        return report
+
+    def finish(self, settle: bool) -> Verdict:
+        self.end()
+        return self.world.finish(settle)
+
+    def await_start(self) -> None:
+        while not self._control.ready(0.5):
+            self._check_pulse()
+        if self.report(0) is not None:
+            raise self._lost("ended before its client started")
+
+    def _hear(self, wait_s: float) -> Any:
+        if not self._control.ready(wait_s):
+            self._check_pulse()
+            return None
+        try:
+            return self._control.receive(self.world.timeout_s)
+        except (Closed, Malformed, TimeoutError):
+            raise self._lost("failed") from None
+
+    def _check_pulse(self) -> None:
+        with contextlib.suppress(BlockingIOError):
+            if os.read(self._pulse, 1 << 16):
+                self._last_heard = time.monotonic()
+        if not self.blueprint.alive and not self._control.ready(0):
+            raise self._lost("died")
+        if time.monotonic() - self._last_heard > self.world.timeout_s + _SILENCE_MARGIN_S:
+            raise self._lost(f"did not answer within {self.world.timeout_s:g} s")
+
+    def _lost(self, what: str) -> InfrastructureError:
+        return InfrastructureError(f"The blueprint {what}.", read_output(self.blueprint.output))
+
+
+@contextlib.contextmanager
+def open_stage(task: Task, seed: int, memory: Path, policy_timeout_s: float | None = None) -> Iterator[Stage]:
+    """Record to `memory`. Without `policy_timeout_s` the client is not a policy, and may think for ever."""
+    template = warm(task.blueprint_recipe())
+    with contextlib.ExitStack() as stack:
+        world = stack.enter_context(open_world(task, seed))
+        control, their_control = map(stack.enter_context, socket.socketpair())
+        client, their_client = map(stack.enter_context, socket.socketpair())
+        pulse, their_pulse = map(stack.enter_context, socket.socketpair())
+        pulse.setblocking(False)
+        arguments = {
+            "spec": dataclasses.replace(world.spec, provenance={}),
+            "memory": str(memory),
+            "call_timeout": task.call_timeout_s,
+            "max_calls": max_calls(world.spec.horizon),
+            "max_recorded_bytes": MAX_RECORDED_BYTES,
+            "patience": None if policy_timeout_s is None else patience_s(policy_timeout_s),
+            "cpu_seconds": float("inf") if policy_timeout_s is None else skill_cpu_s(policy_timeout_s),
+        }
+        theirs = (their_control, world.link.socket, their_client, their_pulse)
+        blueprint = template.fork(arguments, [end.fileno() for end in theirs])
+        stack.callback(blueprint.close)
+        for end in theirs:
+            # A policy never sees its socket close, so it cannot act on the episode's end before it is killed.
+            if end is not their_client or policy_timeout_s is None:
+                end.close()
+        stage = Stage(world, blueprint, Channel(control), client, pulse.fileno(), memory)
+        stage.await_start()
+        yield stage

@@ -1,0 +1,61 @@
+"""Looking a task over before any work: its API, its spec, and which scene each seed gives."""
+
+import contextlib
+import importlib.metadata
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from dimos_policy.episode.task import Task
+from dimos_policy.episode.world import open_world
+from dimos_policy.errors import InfrastructureError, Refused
+from dimos_policy.jobs.job import JobResult
+from dimos_policy.jobs.shelf import warm
+from dimos_policy.jobs.template import Template, WarmingFailed
+from dimos_runtime.wire.spec import WorldSpec
+
+_POLICY_BYTES = 300 << 20
+
+
+@dataclass(frozen=True)
+class Survey:
+    api: dict[str, Any]
+    spec: WorldSpec
+    """As built, before any reset."""
+    scenes: dict[int, str]
+    """Each seed's `initial_state_sha256`. A seed whose reset fails is left out: its episode will say why."""
+    versions: dict[str, str]
+    worker_bytes: int
+
+
+def survey(task: Task, seeds: Sequence[int]) -> JobResult:
+    """The row is a `Survey`. Raises `Refused` if the world or the blueprint cannot be built."""
+    blueprint, world = warm(task.blueprint_recipe()), warm(task.world_recipe())
+    spec: WorldSpec = _description(world, task, task.world.target)["spec"]
+    api = _description(blueprint, task, task.blueprint.target)
+    scenes = {}
+    for seed in seeds:
+        for _ in range(2):
+            with contextlib.suppress(InfrastructureError), open_world(task, seed) as process:
+                scenes[seed] = process.initial_state_sha256
+                break
+    versions = {
+        "dimos-policy": importlib.metadata.version("dimos-policy"),
+        "world": task.world.digest(),
+        "blueprint": task.blueprint.digest(),
+        **{name: value for name, value in spec.provenance.items() if name != "departures"},
+    }
+    known = {name: str(value) for name, value in versions.items() if value is not None}
+    worker_bytes = world.resident_bytes + blueprint.resident_bytes + _POLICY_BYTES
+    return JobResult(Survey(api, spec, scenes, known, worker_bytes))
+
+
+def _description(template: Template, task: Task, target: str) -> Any:
+    try:
+        return template.description
+    except WarmingFailed as error:
+        if "ValueError" in error.kinds:
+            raise Refused(f"{task.benchmark}, task {task.name}: {error}") from None
+        where = "\n".join(error.log.strip().splitlines()[-6:])
+        fix = "\nInstall what it imports, or correct its name." if "ImportError" in error.kinds else ""
+        raise Refused(f"The {template.recipe.name} {target} could not be built:\n{where}{fix}") from None

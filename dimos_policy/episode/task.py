@@ -1,0 +1,75 @@
+"""All that it takes to set one task's stage, on any worker."""
+
+import os
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from dimos_policy.cache import environment_python
+from dimos_policy.episode.source import SITE_FOLDERS, Source, find_top_level
+from dimos_policy.errors import Refused
+from dimos_policy.jobs.environment import trusted_environment
+from dimos_policy.jobs.template import Recipe
+
+
+@dataclass(frozen=True)
+class Task:
+    benchmark: str
+    name: str
+    world: Source
+    blueprint: Source
+    options: Mapping[str, Any]
+    horizon: int | None
+    """In place of the world's own."""
+    call_timeout_s: float
+    world_python: str | None
+    """A path, or the name of a `setup` environment."""
+    blueprint_python: str | None
+    import_path: tuple[str, ...]
+    """Where the plugin's other modules are."""
+    private: tuple[str, ...]
+    """Paths, and names of top-level modules, that agent-written code must not read."""
+    clock: str = "lockstep"
+
+    @property
+    def affinity(self) -> str:
+        return f"{self.benchmark}/{self.name}"
+
+    def world_recipe(self) -> Recipe:
+        settings = {"target": self.world.target, "task": self.name, "options": dict(self.options)}
+        return self._recipe(
+            "world", "dimos_scorers.server.role:WorldRole", settings, self.world, self.world_python
+        )
+
+    def blueprint_recipe(self) -> Recipe:
+        role, settings = "dimos_runtime.blueprint.role:BlueprintRole", {"target": self.blueprint.target}
+        return self._recipe("blueprint", role, settings, self.blueprint, self.blueprint_python)
+
+    def _recipe(
+        self, name: str, role: str, settings: dict[str, Any], source: Source, python: str | None
+    ) -> Recipe:
+        top_level = role.partition(".")[0]
+        packages = {source.top_level: source.location, top_level: find_top_level(top_level)}
+        environment = trusted_environment()
+        path = [entry for entry in self.import_path if Path(entry).name not in SITE_FOLDERS]
+        if python is None:
+            path += sys.path
+        else:
+            for variable in ("PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV"):
+                environment.pop(variable, None)
+        supplied = {module: location for module, location in packages.items() if location}
+        return Recipe(name, role, settings, environment, interpreter(python, name), supplied, path)
+
+
+def interpreter(python: str | None, what: str) -> str:
+    if python is None:
+        return sys.executable
+    if os.sep in python:
+        if not (os.path.isfile(python) and os.access(python, os.X_OK)):
+            raise Refused(f"{what}_python is {python}, which is not a program. Give the path of a Python.")
+        return python
+    if not environment_python(python).is_file():
+        raise Refused(f"The {what} needs the {python!r} environment. Install it: dimos-policy setup {python}")
+    return str(environment_python(python))

@@ -1,0 +1,77 @@
+"""The host's hold on one episode's world process."""
+
+import contextlib
+import socket
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from dimos_policy.episode.task import Task
+from dimos_policy.errors import InfrastructureError
+from dimos_policy.jobs.shelf import warm
+from dimos_policy.jobs.template import Child, read_output
+from dimos_policy.store.action_log import ActionLog
+from dimos_runtime.wire.channel import Channel
+from dimos_runtime.wire.errors import Closed, Malformed
+from dimos_runtime.wire.spec import WorldSpec
+
+
+@dataclass(frozen=True)
+class Verdict:
+    success: bool
+    reward: float
+    divergence: str | None
+    final_state_sha256: str
+    log: ActionLog
+
+
+class WorldProcess:
+    """A world that has been reset. `link` goes to a blueprint, or stays here for `ask`."""
+
+    def __init__(self, process: Child, control: Channel, link: Channel, timeout_s: float) -> None:
+        self.process = process
+        self.link = link
+        self.timeout_s = timeout_s
+        self._control = control
+        start = self._exchange(control, None, "reset")
+        self.spec: WorldSpec = start["spec"]
+        self.initial_state_sha256: str = start["initial_state_sha256"]
+
+    def ask(self, verb: str, argument: object = None) -> Any:
+        """ "render" gives a frame; "sense", "step" and "hold" give the tick, whether it is over, and readings."""
+        return self._exchange(self.link, [verb, argument], verb)
+
+    def finish(self, settle: bool) -> Verdict:
+        verdict = self._exchange(self._control, {"settle": settle}, "final scoring")
+        return Verdict(log=ActionLog(verdict.pop("actions"), verdict.pop("held")), **verdict)
+
+    def lost(self, what: str) -> InfrastructureError:
+        # A world that raised closes its sockets a moment before its traceback is whole.
+        for _ in range(20):
+            if self.process.alive:
+                time.sleep(0.01)
+        return InfrastructureError(f"The world {what}.", read_output(self.process.output))
+
+    def _exchange(self, channel: Channel, message: object, during: str) -> Any:
+        try:
+            if message is not None:
+                channel.send(message, self.timeout_s)
+            return channel.receive(self.timeout_s)
+        except TimeoutError:
+            raise self.lost(f"did not finish a {during} within {self.timeout_s:g} s") from None
+        except (Closed, Malformed):
+            raise self.lost(f"failed during a {during}") from None
+
+
+@contextlib.contextmanager
+def open_world(task: Task, seed: int) -> Iterator[WorldProcess]:
+    template = warm(task.world_recipe())
+    with contextlib.ExitStack() as stack:
+        control, their_control = map(stack.enter_context, socket.socketpair())
+        link, their_link = map(stack.enter_context, socket.socketpair())
+        with their_control, their_link:
+            descriptors = [their_control.fileno(), their_link.fileno()]
+            process = template.fork({"seed": seed, "horizon": task.horizon, "clock": task.clock}, descriptors)
+        stack.callback(process.close)
+        yield WorldProcess(process, Channel(control), Channel(link), task.call_timeout_s)

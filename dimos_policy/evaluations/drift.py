@@ -1,0 +1,40 @@
+"""What has changed between freezing a policy and replaying it."""
+
+import importlib.metadata
+from collections.abc import Iterator
+
+from dimos_policy.errors import Refused
+from dimos_policy.evaluations.surveyed import Surveyed
+from dimos_policy.freeze.stub import api_names
+from dimos_policy.store.artifact import Manifest
+
+
+def find_drift(manifest: Manifest, surveyed: Surveyed) -> Iterator[str]:
+    """Refuses what the policy cannot run without, and names the rest."""
+    task, api = surveyed.task, surveyed.survey.api
+    if manifest.api_version > api["api_version"]:
+        raise Refused(
+            f"The policy for {manifest.task} was frozen against API version {manifest.api_version}, and this "
+            f"blueprint has {api['api_version']}. Upgrade the package that provides {task.benchmark}."
+        )
+    if missing := sorted(set(manifest.api_names) - api_names(api)):
+        raise Refused(
+            f"The policy for {manifest.task} calls app.{', app.'.join(missing)}, which the blueprint of "
+            f"{task.benchmark} does not offer. Replay it on a benchmark that does."
+        )
+    then = {"benchmark": manifest.benchmark, "task": manifest.task, **manifest.versions, **manifest.packages}
+    now = {"benchmark": task.benchmark, "task": task.name, **surveyed.survey.versions}
+    for name, frozen in manifest.packages.items():
+        try:
+            now[name] = importlib.metadata.version(name)
+        except importlib.metadata.PackageNotFoundError:
+            raise Refused(
+                f"The policy for {manifest.task} imports {name}, which is not installed: pip install {name}=={frozen}"
+            ) from None
+    for name, value in then.items():
+        if now.get(name) != value:
+            yield f"{name}: frozen with {_short(value)}, replayed with {_short(now.get(name, 'none'))}"
+
+
+def _short(value: str) -> str:
+    return value[:12] if len(value) == 64 and value.isalnum() else value

@@ -1,0 +1,190 @@
+"""The main flow: explore each task, freeze a policy, and score it on held-out scenes."""
+
+from functools import partial
+from typing import Any
+
+from dimos_policy.agents.agent import Agent, Limits
+from dimos_policy.episode.resimulate import first_look
+from dimos_policy.errors import Refused
+from dimos_policy.evaluations.benchmark import Benchmark, make_task, select_tasks
+from dimos_policy.evaluations.episodes import Episode, run_debug_trial, run_episodes, write_episodes
+from dimos_policy.evaluations.flow import Flow, Services
+from dimos_policy.evaluations.policy_config import PolicyConfig
+from dimos_policy.evaluations.scoring import (
+    describe_conditions,
+    infrastructure_failure,
+    provenance,
+    score_run,
+)
+from dimos_policy.evaluations.settings import AgentLimits
+from dimos_policy.evaluations.surveyed import Surveyed, survey_tasks
+from dimos_policy.explore.assignment import MAX_TRIALS, Assignment
+from dimos_policy.explore.exploration import ARTIFACT_FOLDER, explore, finished_exploration
+from dimos_policy.explore.prompt import describe_world
+from dimos_policy.jobs.job import Job
+from dimos_policy.seeds import format_seeds
+from dimos_policy.store.artifact import Artifact, load_artifact
+from dimos_policy.store.records import ExplorationRecord, PolicyRecord, task_folder
+from dimos_policy.store.run_directory import RunDirectory
+from dimos_policy.store.steps import Step
+from dimos_runtime import TrialRun
+
+
+class PolicyFlow(Flow):
+    kind = "policy"
+
+    def __init__(
+        self,
+        benchmark: Benchmark,
+        reference: str,
+        config: PolicyConfig,
+        agent: Agent,
+        limits: AgentLimits,
+        services: Services,
+    ) -> None:
+        self._reference, self._config, self._agent, self._limits = reference, config, agent, limits
+        self._services = services
+        self._debug_seeds = config.debug_seeds[: config.max_trials]
+        names = select_tasks(benchmark, config.tasks, config.options)
+        tasks = [make_task(benchmark, name, config.options, config.horizon) for name in names]
+        seeds = (*self._debug_seeds, *config.heldout_seeds)
+        self._tasks = survey_tasks([(task, seeds) for task in tasks], services)
+        for each in self._tasks:
+            self._keep_scenes_apart(each)
+
+    def run(self, directory: RunDirectory) -> None:
+        # No episode is scored until every agent and every kernel has ended.
+        explorations = []
+        for each in self._tasks:
+            explorations.append((each, self._explore(each, 0, directory)))
+            if explorations[-1][1].lost and not explorations[-1][1].turns:
+                break  # An agent that cannot take one turn, as with a wrong key, would fail on every task.
+        episodes = [
+            episode
+            for each, exploration in explorations
+            if not exploration.lost
+            for episode in self._heldout(each, exploration, directory)
+        ]
+        run_episodes(episodes, directory, self._services, "Held-out episodes")
+
+    def specification(self) -> dict[str, Any]:
+        config = self._config.model_dump(mode="json") | {
+            "tasks": [each.task.name for each in self._tasks],
+            "debug_seeds": format_seeds(self._config.debug_seeds),
+            "heldout_seeds": format_seeds(self._config.heldout_seeds),
+        }
+        return {
+            "evaluation": {"name": self._reference, "config": config},
+            "agent": self._agent.describe(),
+            "limits": self._limits.model_dump(),
+        }
+
+    def fingerprint(self) -> dict[str, Any]:
+        return provenance(self._tasks)
+
+    def estimate(self) -> dict[str, Any]:
+        count, free = len(self._tasks), self._agent.describe().get("scripted")
+        return {
+            "explorations": count,
+            "max_debug_trials": count * self._config.max_trials,
+            "heldout_episodes": count * len(self._config.heldout_seeds),
+            "max_cost_usd": 0.0 if free else count * self._limits.max_cost_usd,
+        }
+
+    def summarise(self, directory: RunDirectory) -> dict[str, Any]:
+        config, names = self._config, [each.task.name for each in self._tasks]
+        rows = write_episodes(directory, names)
+        explorations = [
+            ExplorationRecord(**record) for record in directory.journal.all("exploration").values()
+        ]
+        explorations.sort(key=lambda record: (names.index(record.task), record.repeat))
+        lost = [
+            f"The exploration of {each.task} was lost: {each.error}" for each in explorations if each.lost
+        ]
+        extra_trials = [f"{config.max_trials} debug trials"] if config.max_trials > MAX_TRIALS else []
+        return {
+            "error": "\n".join(filter(None, [*lost, infrastructure_failure(rows)])) or None,
+            "agent": self._agent.describe(),
+            "explorations": explorations,
+            "policies": [_policy(directory, name, 0) for name in names],
+            "score": score_run(rows, dict.fromkeys(names, len(config.heldout_seeds))),
+            **describe_conditions(self._tasks, rows, self._services.settings, config.options, extra_trials),
+        }
+
+    def _keep_scenes_apart(self, surveyed: Surveyed) -> None:
+        scenes = surveyed.survey.scenes
+        seen = {scenes[seed]: seed for seed in self._debug_seeds if seed in scenes}
+        for seed in self._config.heldout_seeds:
+            if scenes.get(seed) in seen:
+                raise Refused(
+                    f"{surveyed.task.name}: the held-out seed {seed} gives the same initial state as the debug "
+                    f"seed {seen[scenes[seed]]}.\nA held-out scene must be one that the agent never saw. "
+                    "Choose other seeds, or have the world's reset() use its seed."
+                )
+
+    def _explore(self, surveyed: Surveyed, repeat: int, directory: RunDirectory) -> ExplorationRecord:
+        name, services = surveyed.task.name, self._services
+        if finished := finished_exploration(directory, name, repeat):
+            return finished
+        scripted = " (scripted: no model is called)" if self._agent.describe().get("scripted") else ""
+        services.progress(f"{name}: exploring with the agent {self._agent.name}{scripted}")
+        limits = Limits(
+            **self._limits.model_dump(), cancel=services.cancel, on_step=partial(self._tell, name)
+        )
+        record = explore(
+            self._assign(surveyed, repeat, directory), self._agent, limits, directory, services.pool
+        )
+        frozen = (
+            f"froze the policy of trial {record.frozen_trial}" if record.frozen_trial else "froze no policy"
+        )
+        services.progress(f"{name}: {'the exploration was lost' if record.lost else frozen}")
+        return record
+
+    def _tell(self, name: str, step: Step) -> None:
+        if step.message.strip():
+            self._services.progress(f"{name}: agent: {step.message.strip().splitlines()[0][:160]}")
+
+    def _assign(self, surveyed: Surveyed, repeat: int, directory: RunDirectory) -> Assignment:
+        task, services, seeds = surveyed.task, self._services, self._debug_seeds
+        look = Job("first look", partial(first_look, task, seeds[0]), task.affinity)
+        spec, readings, frames = services.pool.run_one(look).require().row
+
+        def run_trial(artifact: Artifact, number: int, _: object) -> TrialRun:
+            episode = Episode(artifact, task, repeat, seeds[(number - 1) % len(seeds)], "debug", number)
+            trial = run_debug_trial(episode, directory, services)
+            verdict = "succeeded" if trial.outcome.success else f"failed ({trial.outcome.status})"
+            services.progress(f"{task.name}: debug trial {number} {verdict}")
+            return trial
+
+        home = directory.output / task_folder(task.name, repeat) / ARTIFACT_FOLDER
+        return Assignment(
+            task=task.name,
+            repeat=repeat,
+            task_input=describe_world(spec, readings),
+            protocol=f"The policy is scored by its success rate on {len(self._config.heldout_seeds)} held-out "
+            f"scenes. It may use {services.settings.timeout:g} s of CPU time in each.",
+            first_look=frames,
+            api=surveyed.survey.api,
+            origin=surveyed.origin(
+                self._reference, self._config.options, home, self._agent.describe(), seeds
+            ),
+            sandbox=services.sandbox(task.private),
+            max_trials=self._config.max_trials,
+            run_trial=run_trial,
+            affinity=task.affinity,
+        )
+
+    def _heldout(
+        self, surveyed: Surveyed, exploration: ExplorationRecord, directory: RunDirectory
+    ) -> list[Episode]:
+        folder = directory.path / task_folder(exploration.task, exploration.repeat) / ARTIFACT_FOLDER
+        artifact = load_artifact(folder) if exploration.policy_sha256 else None
+        seeds = self._config.heldout_seeds
+        return [Episode(artifact, surveyed.task, exploration.repeat, seed, "heldout") for seed in seeds]
+
+
+def _policy(directory: RunDirectory, task: str, repeat: int) -> PolicyRecord:
+    ended = finished_exploration(directory, task, repeat)
+    return PolicyRecord(
+        task=task, repeat=repeat, sha256=ended.policy_sha256 if ended else None, explored=bool(ended)
+    )

@@ -1,0 +1,62 @@
+"""`eval run`: from a target to a published run."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from dimos_policy.evaluations.benchmark import Benchmark, select_tasks
+from dimos_policy.evaluations.flow import Finish, Flow, Services, conduct, open_services
+from dimos_policy.evaluations.free_form import FreeFormFlow
+from dimos_policy.evaluations.policy_config import read_config
+from dimos_policy.evaluations.policy_flow import PolicyFlow
+from dimos_policy.evaluations.settings import RunSettings, make_agent
+from dimos_policy.evaluations.target import resolve
+from dimos_policy.progress import Progress
+from dimos_policy.store.records import RunRecord
+from dimos_policy.store.run_directory import check_output
+
+
+@dataclass(frozen=True)
+class Request:
+    target: str
+    output: Path
+    agent: str = "pi"
+    agent_settings: Mapping[str, Any] = field(default_factory=dict)
+    config: Mapping[str, Any] = field(default_factory=dict)
+    """Laid over the configuration in a spec."""
+    settings: RunSettings = field(default_factory=RunSettings)
+
+
+def run_evaluation(request: Request, progress: Progress, finish: Finish | None = None) -> RunRecord:
+    with _prepared(request, progress) as (flow, output, services):
+        return conduct(flow, output, services, finish)
+
+
+def plan_evaluation(request: Request, progress: Progress) -> dict[str, Any]:
+    """The resolved settings and the most that the run could spend. It refuses all that a run would."""
+    with _prepared(request, progress) as (flow, _, services):
+        conditions = request.settings.model_dump(exclude={"resume"}) | {"workers": services.pool.size}
+        return {"kind": flow.kind, **flow.specification(), **conditions, **flow.estimate()}
+
+
+@contextlib.contextmanager
+def _prepared(request: Request, progress: Progress) -> Iterator[tuple[Flow, Path, Services]]:
+    """The cheapest refusals come first."""
+    target = resolve(request.target)
+    target = dataclasses.replace(target, config={**target.config, **request.config})
+    agent, limits = make_agent(request.agent, request.agent_settings)
+    output = check_output(request.output, request.settings.resume)
+    with open_services(request.settings, progress, agent.secret_names()) as services:
+        flow: Flow
+        if isinstance(target.subject, Benchmark):
+            config = read_config(target.subject, target.config, target.source)
+            select_tasks(target.subject, config.tasks, config.options)
+            agent.check()
+            flow = PolicyFlow(target.subject, target.reference, config, agent, limits, services)
+        else:
+            flow = FreeFormFlow(target.subject, target, agent, limits, services)
+            agent.check()
+        yield flow, output, services

@@ -1,0 +1,195 @@
+"""What a target names: an entry point, `module:attr`, `file.py:attr` or a `spec.json`."""
+
+import importlib
+import importlib.metadata
+import importlib.util
+import os
+import sys
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from dimos_policy.episode.sandbox import ENTRY_POINTS
+from dimos_policy.episode.source import find_top_level
+from dimos_policy.errors import Refused, invalid, unknown
+from dimos_policy.evaluations.benchmark import Benchmark, task_names
+from dimos_policy.evaluations.evaluation import Evaluation
+from dimos_policy.store.artifact import is_artifact
+from dimos_policy.store.files import check_version, sha256
+from dimos_policy.store.records import Record
+from dimos_policy.text import read_json
+
+MAX_SPEC_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Target:
+    subject: Benchmark | Evaluation
+    reference: str
+    """What resolves to the subject, from the current folder."""
+    config: dict[str, Any] = field(default_factory=dict)
+    source: str = "evaluation"
+    """What to call the configuration in a message."""
+    folder: Path = field(default_factory=Path.cwd)
+
+
+@dataclass(frozen=True)
+class Listing:
+    name: str
+    provider: str
+    kind: str
+    detail: str
+
+
+class _Reference(Record):
+    name: str
+    config: dict[str, Any] = {}
+
+
+class _Spec(Record):
+    schema_version: str = "1.0"
+    evaluation: _Reference
+
+
+def resolve(target: str) -> Target:
+    if not target.lower().endswith(".json"):
+        return Target(_load(target), target)
+    path = Path(target)
+    data = read_json(path, what="specification", max_bytes=MAX_SPEC_BYTES)
+    if not isinstance(data, dict):
+        raise Refused(
+            f'{path} must hold {{"schema_version": "1.0", "evaluation": {{"name": ..., "config": ...}}}}.'
+        )
+    check_version(path, {"schema_version": "1.0", **data}, "1.0")
+    try:
+        named = _Spec.model_validate(data).evaluation
+    except ValidationError as error:
+        raise invalid(str(path), error, _Spec.model_fields) from None
+    reference = os.path.join(path.parent, named.name) if is_file_target(named.name) else named.name
+    subject = _load(reference, path.parent)
+    return Target(subject, reference, named.config, f"{path}: evaluation.config", path.parent.resolve())
+
+
+def resolve_benchmark(target: str) -> tuple[Benchmark, Target]:
+    resolved = resolve(target)
+    if not isinstance(resolved.subject, Benchmark):
+        raise Refused(f"{target} is not a Benchmark, so it has no world to run a policy on.")
+    return resolved.subject, resolved
+
+
+def is_file_target(reference: str) -> bool:
+    return reference.rpartition(":")[0].endswith(".py")
+
+
+def list_evaluations() -> list[Listing]:
+    """A broken plugin is listed as broken, and hides no other."""
+    listings = []
+    for entry in sorted(importlib.metadata.entry_points(group=ENTRY_POINTS), key=lambda entry: entry.name):
+        provider = f"{entry.dist.name} {entry.dist.version}" if entry.dist else ""
+        try:
+            subject = _subject(entry.name, entry.load)
+            kind, detail = _guarded(entry.name, lambda: _summarise(subject))  # noqa: B023
+        except Refused as error:
+            kind, detail = "broken", str(error)
+        listings.append(Listing(entry.name, provider, kind, detail))
+    return listings
+
+
+def _summarise(subject: Benchmark | Evaluation) -> tuple[str, str]:
+    if not isinstance(subject, Benchmark):
+        return "evaluation", (type(subject).__doc__ or "").strip().partition("\n")[0]
+    names = task_names(subject, {})
+    return "benchmark", ", ".join(names) if len(names) <= 8 else f"{len(names)} tasks, such as {names[0]}"
+
+
+def _load(reference: str, folder: Path | None = None) -> Benchmark | Evaluation:
+    module, colon, attribute = reference.rpartition(":")
+    if reference.endswith(".py"):
+        raise Refused(f"Name the object in the file too, as in {reference}:BENCHMARK.")
+    if not colon:
+        return _subject(reference, _entry_point(reference).load)
+    importer = _file_importer(Path(module)) if module.endswith(".py") else _module_importer(module, folder)
+    loaded = _guarded(reference, importer)
+    if not hasattr(loaded, attribute.partition(".")[0]):
+        offered = [name for name, value in vars(loaded).items() if isinstance(value, Benchmark | Evaluation)]
+        raise unknown(f"attribute of {module}", attribute, offered)
+    return _subject(reference, lambda: reduce(getattr, attribute.split("."), loaded))
+
+
+def _entry_point(name: str) -> importlib.metadata.EntryPoint:
+    entries = importlib.metadata.entry_points(group=ENTRY_POINTS)
+    matches = {entry.value: entry for entry in entries if entry.name == name}
+    if not matches:
+        refusal = unknown("benchmark", name, sorted(entries.names))
+        raise Refused(f"{refusal} Or give module:attr, file.py:attr or a spec.json.")
+    if len(matches) > 1:
+        raise Refused(f"Several plugins register {name!r}. Name one of them: {', '.join(sorted(matches))}.")
+    return next(iter(matches.values()))
+
+
+def _module_importer(module: str, folder: Path | None) -> Callable[[], Any]:
+    top_level = module.partition(".")[0]
+    for place in (folder, Path.cwd()):
+        if place and find_top_level(top_level) is None and find_top_level(top_level, place):
+            sys.path.append(str(place.resolve()))
+    if location := find_top_level(top_level):
+        _refuse_agent_code(Path(location).joinpath(*module.split(".")[1:]))
+    return lambda: importlib.import_module(module)
+
+
+def _file_importer(path: Path) -> Callable[[], Any]:
+    if not path.is_file():
+        raise Refused(f"{path} does not exist. Give the path of the file that defines the benchmark.")
+    path = path.resolve()
+    _refuse_agent_code(path)
+
+    def load() -> Any:
+        name = f"_dimos_target_{sha256(bytes(path))[:12]}"
+        spec = importlib.util.spec_from_file_location(name, path)
+        assert spec is not None
+        assert spec.loader is not None
+        module = sys.modules[name] = importlib.util.module_from_spec(spec)
+        if str(path.parent) not in sys.path:
+            sys.path.append(str(path.parent))
+        spec.loader.exec_module(module)
+        return module
+
+    return load
+
+
+def _refuse_agent_code(path: Path) -> None:
+    """A manifest names its benchmark, and could be edited to name the policy beside it."""
+    if is_artifact(path.parent) or is_artifact(path):
+        raise Refused(
+            f"{path} is part of an artifact, and is never imported outside the sandbox. Name a benchmark."
+        )
+
+
+def _subject(reference: str, load: Callable[[], Any]) -> Benchmark | Evaluation:
+    subject = _guarded(reference, load)
+    if isinstance(subject, type) and hasattr(subject, "config_model"):
+        subject = _guarded(reference, subject)
+    if not isinstance(subject, Benchmark | Evaluation):
+        raise Refused(f"{reference} is a {type(subject).__name__}. A target is a Benchmark or an Evaluation.")
+    return subject
+
+
+def _guarded(reference: str, action: Callable[[], Any]) -> Any:
+    try:
+        return action()
+    except Refused:
+        raise
+    except (Exception, SystemExit) as error:  # noqa: BLE001 - A plugin's code may fail in any way.
+        frames = traceback.extract_tb(error.__traceback__)
+        theirs = [
+            frame for frame in frames if "dimos_policy" not in frame.filename and "<" not in frame.filename
+        ]
+        where = f" ({Path(theirs[-1].filename).name}, line {theirs[-1].lineno})" if theirs else ""
+        raise Refused(
+            f"{reference} could not be loaded: {type(error).__name__}: {error}{where}. Fix or reinstall it."
+        ) from None

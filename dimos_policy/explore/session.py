@@ -1,0 +1,96 @@
+"""One agent session on the record: its steps and its spend are on disk as they happen."""
+
+import dataclasses
+import json
+import time
+from collections.abc import Sequence
+
+from dimos_policy.agents.agent import Agent, AgentResult, Limits, Prompt, StopReason, Tool
+from dimos_policy.store.atif import trajectory_files
+from dimos_policy.store.journal import Journal
+from dimos_policy.store.run_directory import RunDirectory
+from dimos_policy.store.steps import Step, Usage
+
+_STEPS_FILE = "steps.jsonl"
+
+
+def spend(run: RunDirectory, key: str = "") -> Usage:
+    return Usage.total(Usage(**usage) for usage in run.journal.all("spend", key).values())
+
+
+class SessionLog:
+    """Continues the sessions that an earlier process began under the same key."""
+
+    def __init__(self, run: RunDirectory, key: str, folder: str) -> None:
+        self._run, self._key, self._folder = run, key, folder
+        self._journal = Journal(run.path / folder / _STEPS_FILE)
+        self._seconds_before = max(self._journal.all("seconds").values(), default=0.0)
+        self._began = time.monotonic()
+
+    @property
+    def steps(self) -> list[Step]:
+        return [Step.model_validate_json(json.dumps(step)) for step in self._journal.all("step").values()]
+
+    @property
+    def turns(self) -> int:
+        return len(self._journal.all("step"))
+
+    @property
+    def seconds(self) -> float:
+        return float(self._seconds_before + time.monotonic() - self._began)
+
+    def remaining(self, limits: Limits) -> Limits:
+        return dataclasses.replace(
+            limits,
+            timeout_s=limits.timeout_s - self.seconds,
+            max_turns=limits.max_turns - self.turns,
+            max_cost_usd=limits.max_cost_usd - spend(self._run, self._key).cost_usd,
+            on_step=lambda step: self._add_step(step, limits),
+            on_usage=self._add_usage,
+        )
+
+    def exhausted(self, limits: Limits) -> StopReason | None:
+        left = self.remaining(limits)
+        reasons: dict[StopReason, float] = {
+            "max_cost": left.max_cost_usd,
+            "max_turns": left.max_turns,
+            "timeout": left.timeout_s,
+        }
+        return next((reason for reason, rest in reasons.items() if rest <= 0), None)
+
+    def run(self, agent: Agent, prompt: Prompt, tools: Sequence[Tool], limits: Limits) -> AgentResult:
+        result = agent.run(prompt, tools, self.remaining(limits))
+        folder = self._run.path / self._folder
+        # Transcripts are lines, so those of a resumed session follow the earlier ones.
+        earlier = {name: (folder / name).read_bytes() for name in result.files if (folder / name).is_file()}
+        self._run.write(
+            self._folder, {name: earlier.get(name, b"") + data for name, data in result.files.items()}
+        )
+        return result
+
+    def write_trajectory(self, agent: Agent, prompt: Prompt, stop_reason: str) -> None:
+        files = trajectory_files(
+            session_id=f"{self._run.journal.get('run', 'start')['run_id']}/{self._folder}",
+            agent=agent.describe(),
+            system=prompt.system,
+            prompt=prompt.content,
+            steps=self.steps,
+            stop_reason=stop_reason,
+        )
+        self._run.write(self._folder, files)
+
+    def close(self) -> None:
+        self._journal.close()
+
+    def discard(self) -> None:
+        """The trajectory now holds it all."""
+        (self._run.path / self._folder / _STEPS_FILE).unlink(missing_ok=True)
+
+    def _add_step(self, step: Step, limits: Limits) -> None:
+        self._journal.add("step", str(self.turns), step.model_dump(mode="json"))
+        self._journal.add("seconds", "", self.seconds)
+        limits.on_step(step)
+
+    def _add_usage(self, usage: Usage) -> None:
+        number = len(self._run.journal.all("spend", self._key))
+        self._run.journal.add("spend", f"{self._key}{number}", usage.model_dump())

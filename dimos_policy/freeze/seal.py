@@ -1,0 +1,84 @@
+"""From source and data files to an artifact, through the gate."""
+
+import contextlib
+import importlib.metadata
+import socket
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from dimos_policy.episode.sandbox import Sandbox, distributions_by_module
+from dimos_policy.episode.scratch import temporary_folder
+from dimos_policy.errors import InfrastructureError, Refused
+from dimos_policy.freeze.stub import api_names, write_stub
+from dimos_policy.jobs.job import JobResult
+from dimos_policy.jobs.shelf import warm
+from dimos_policy.jobs.template import read_output
+from dimos_policy.store.artifact import SOURCE, Artifact, Manifest, Origin, check_files
+from dimos_policy.store.files import sha256
+from dimos_runtime.wire.channel import Channel
+from dimos_runtime.wire.errors import Closed, Malformed
+
+_CPU_SECONDS = 60
+_WALL_SECONDS = 600
+
+
+class _Inspection(BaseModel):
+    problems: list[tuple[int, str]]
+    source: bytes = b""
+    imports: tuple[str, ...] = ()
+    names: tuple[str, ...] = ()
+
+
+def seal(
+    files: Mapping[str, bytes], origin: Origin, api: dict[str, Any], sandbox: Sandbox, name: str = SOURCE
+) -> JobResult:
+    """The row is the `Artifact`. Raises `Refused` with the gate's findings, calling the source `name`."""
+    check_files(files)
+    inspection = _inspect(files[SOURCE], write_stub(api), sandbox)
+    if inspection.problems:
+        lines = files[SOURCE].decode("utf-8", "replace").split("\n")
+        findings = (
+            f"{name}:{line}: {problem}\n    {''.join(lines[line - 1 : line]).strip()[:160]}".rstrip()
+            for line, problem in inspection.problems
+        )
+        raise Refused("\n".join(findings))
+    sealed = {**files, SOURCE: inspection.source}
+    manifest = Manifest(
+        **dict(origin),
+        files={file: sha256(data) for file, data in sorted(sealed.items())},
+        api_names=tuple(sorted(api_names(api).intersection(inspection.names))),
+        imports=inspection.imports,
+        packages=package_versions(inspection.imports),
+    )
+    return JobResult(Artifact(manifest, sealed))
+
+
+def package_versions(imports: tuple[str, ...]) -> dict[str, str]:
+    """The installed distributions behind these modules, and numpy, which every call uses."""
+    modules = {"numpy", *(name.partition(".")[0] for name in imports)} - {
+        "dimos_runtime",
+        *sys.stdlib_module_names,
+    }
+    names = {name for module in modules for name in distributions_by_module().get(module, ())}
+    return {name: importlib.metadata.version(name) for name in sorted(names)}
+
+
+def _inspect(source: bytes, stub: str, sandbox: Sandbox) -> _Inspection:
+    template = warm(sandbox.recipe("type gate", "dimos_runtime.guest.gate.role:GateRole", {}))
+    ours, theirs = socket.socketpair()
+    with temporary_folder() as scratch, ours:
+        with theirs:
+            arguments = {"scratch": str(scratch), "stub": stub, "cpu_seconds": _CPU_SECONDS}
+            process = template.fork(arguments, [theirs.fileno()])
+        with contextlib.closing(process):
+            try:
+                channel = Channel(ours)
+                channel.send(source, _WALL_SECONDS)
+                return _Inspection.model_validate(channel.receive(_WALL_SECONDS))
+            except (Closed, Malformed, TimeoutError, ValidationError):
+                if process.stop()[1] >= _CPU_SECONDS - 1:
+                    raise Refused(f"The source takes over {_CPU_SECONDS} s to check. Simplify it.") from None
+                raise InfrastructureError("The type gate failed.", read_output(process.output)) from None

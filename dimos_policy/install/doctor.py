@@ -1,0 +1,53 @@
+"""What this machine has, and how to get what it lacks."""
+
+import importlib
+import platform
+from collections.abc import Callable
+from importlib.metadata import PackageNotFoundError, version
+
+from dimos_policy.episode.sandbox import sandbox_problem
+from dimos_policy.errors import unknown
+from dimos_policy.evaluations.target import list_evaluations
+from dimos_policy.install.finding import Finding
+from dimos_runtime.guest import landlock
+
+COMPONENTS = ("pi", "libero", "dimos")
+"""Each is a module here, with `setup_<name>(progress)` and `findings()`."""
+
+ESSENTIAL = "every run"
+
+
+def setup(name: str, progress: Callable[[str], None]) -> None:
+    if name not in COMPONENTS:
+        raise unknown("component", name, COMPONENTS)
+    getattr(importlib.import_module(f"dimos_policy.install.{name}"), f"setup_{name}")(progress)
+
+
+def examine() -> list[Finding]:
+    problem = sandbox_problem()
+    unconfined = "Or pass --isolation process, which runs agent-written code unconfined." if problem else ""
+    findings = [
+        Finding("Python", True, platform.python_version(), ESSENTIAL),
+        Finding(
+            "sandbox",
+            not problem,
+            problem or f"Landlock ABI {landlock.abi()} and seccomp",
+            ESSENTIAL,
+            unconfined,
+        ),
+        _mujoco(),
+    ]
+    for name in COMPONENTS:
+        findings += importlib.import_module(f"dimos_policy.install.{name}").findings()
+    return findings + [
+        Finding(f"plugin {each.name}", False, each.detail, each.name, f"Reinstall or remove {each.provider}.")
+        for each in list_evaluations()
+        if each.kind == "broken"
+    ]
+
+
+def _mujoco() -> Finding:
+    try:
+        return Finding("MuJoCo", True, version("mujoco"), "tabletop")
+    except PackageNotFoundError:
+        return Finding("MuJoCo", False, "not installed", "tabletop", "pip install mujoco")

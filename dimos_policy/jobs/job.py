@@ -1,0 +1,45 @@
+"""A unit of work that any worker can do, and do again."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from dimos_policy.errors import InfrastructureError
+
+RETRIES = 2
+
+
+@dataclass(frozen=True)
+class JobResult:
+    row: Any
+    files: Mapping[str, bytes] = field(default_factory=dict)
+    log: str = ""
+    """For the run's log."""
+
+
+@dataclass(frozen=True)
+class Job:
+    key: str
+    """The same in a resumed run."""
+    work: Callable[[], JobResult]
+    """Serialisable, with its inputs: a `functools.partial`. An `InfrastructureError` from it is retried."""
+    affinity: str = ""
+    """Jobs that need the same templates have the same, and tend to go to the same worker."""
+    retries: int = RETRIES
+
+
+@dataclass(frozen=True)
+class Finished:
+    job: Job
+    result: JobResult | None
+    """None if every attempt failed."""
+    failures: Sequence[InfrastructureError]
+
+    @property
+    def attempts(self) -> int:
+        return len(self.failures) + (self.result is not None)
+
+    def require(self) -> JobResult:
+        if self.result is None:
+            raise self.failures[-1]
+        return self.result

@@ -1,0 +1,165 @@
+"""Scheduling jobs on workers: affinity, retries, and results as they come."""
+
+import contextlib
+import os
+import queue
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+
+import psutil
+
+from dimos_policy.errors import InfrastructureError
+from dimos_policy.jobs.job import Finished, Job, JobResult
+from dimos_policy.jobs.worker import Worker
+
+_POLL_SECONDS = 0.1
+_USABLE_MEMORY = 0.8
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@dataclass(eq=False)
+class _Batch:
+    # Bounded, so that results wait on their workers and not in memory when the disk is slow.
+    results: "queue.Queue[Finished | Exception]" = field(default_factory=lambda: queue.Queue(maxsize=4))
+    abandoned: bool = False
+
+
+@dataclass(eq=False)
+class _Seat:
+    affinity: str | None = None
+    idle: bool = True
+    worker: Worker | None = None
+
+
+class Pool:
+    """Workers start when there is work for them. Several threads may run jobs at once."""
+
+    def __init__(self, start_worker: Callable[[], Worker], size: int | None = None) -> None:
+        """Without a `size`, it is the number of cores, or as many as `fit` allows."""
+        self.size = size or usable_cores()
+        self._chosen = size is not None
+        self._start_worker = start_worker
+        self._waiting: dict[str, deque[tuple[Job, _Batch]]] = {}
+        self._seats: list[_Seat] = []
+        self._changed = threading.Condition()
+        self._closed = False
+
+    def __enter__(self) -> "Pool":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def fit(self, bytes_per_worker: int) -> None:
+        if not self._chosen and bytes_per_worker > 0:
+            room = int(psutil.virtual_memory().available * _USABLE_MEMORY) // bytes_per_worker
+            self.size = min(self.size, max(1, room + len(self._seats)))
+
+    def run(self, jobs: Iterable[Job]) -> Iterator[Finished]:
+        """In the order that they finish. A job's `Refused` is raised here."""
+        batch, count = _Batch(), 0
+        with self._changed:
+            for job in jobs:
+                self._waiting.setdefault(job.affinity, deque()).append((job, batch))
+                count += 1
+            unserved = sum(map(len, self._waiting.values())) - sum(seat.idle for seat in self._seats)
+            for _ in range(min(unserved, self.size - len(self._seats))):
+                self._seats.append(seat := _Seat())
+                threading.Thread(target=self._serve, args=(seat,), daemon=True).start()
+            self._changed.notify_all()
+        try:
+            while count:
+                if self._closed:
+                    raise InfrastructureError("The run was stopped.")
+                try:
+                    result = batch.results.get(timeout=_POLL_SECONDS)
+                except queue.Empty:
+                    continue
+                if isinstance(result, Exception):
+                    raise result
+                count -= 1
+                yield result
+        finally:
+            batch.abandoned = True
+
+    def run_one(self, job: Job) -> Finished:
+        (finished,) = self.run([job])
+        return finished
+
+    def close(self) -> None:
+        with self._changed:
+            self._closed = True
+            self._changed.notify_all()
+            closers = [threading.Thread(target=seat.worker.close) for seat in self._seats if seat.worker]
+        for closer in closers:
+            closer.start()
+        for closer in closers:
+            closer.join()
+
+    def _serve(self, seat: _Seat) -> None:
+        while (taken := self._take(seat)) is not None:
+            job, batch = taken
+            if batch.abandoned:
+                continue
+            result: Finished | Exception
+            try:
+                result = self._finish(seat, job)
+            except Exception as error:  # noqa: BLE001 - It is raised again in the thread that waits.
+                result = error
+            seat.idle = True
+            while not (batch.abandoned or self._closed):
+                with contextlib.suppress(queue.Full):
+                    batch.results.put(result, timeout=_POLL_SECONDS)
+                    break
+
+    def _take(self, seat: _Seat) -> tuple[Job, _Batch] | None:
+        with self._changed:
+            seat.idle = True
+            while not self._closed and (affinity := self._choose(seat)) is None:
+                self._changed.wait()
+            if self._closed:
+                return None
+            assert affinity is not None
+            seat.affinity, seat.idle = affinity, False
+            taken = self._waiting[affinity].popleft()
+            if not self._waiting[affinity]:
+                del self._waiting[affinity]
+            self._changed.notify_all()
+            return taken
+
+    def _choose(self, seat: _Seat) -> str | None:
+        """Its own affinity; else one that nobody has warm; else help with the longest queue."""
+        if seat.affinity in self._waiting:
+            return seat.affinity
+        warm = {other.affinity for other in self._seats}
+        about_to_take = {other.affinity for other in self._seats if other.idle}
+        free = [affinity for affinity in self._waiting if affinity not in about_to_take]
+        cold = next((affinity for affinity in free if affinity not in warm), None)
+        return (
+            cold if cold is not None else max(free, key=lambda each: len(self._waiting[each]), default=None)
+        )
+
+    def _finish(self, seat: _Seat, job: Job) -> Finished:
+        failures: list[InfrastructureError] = []
+        result: JobResult | None = None
+        while result is None and len(failures) <= job.retries:
+            try:
+                result = self._worker(seat).run(job)
+            except InfrastructureError as error:
+                failures.append(error)
+        return Finished(job, result, failures)
+
+    def _worker(self, seat: _Seat) -> Worker:
+        if seat.worker is None or not seat.worker.alive:
+            if seat.worker is not None:
+                seat.worker.close()
+            with self._changed:
+                if self._closed:
+                    raise RuntimeError("The pool is closed.")
+                seat.worker = self._start_worker()
+        return seat.worker

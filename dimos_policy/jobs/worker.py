@@ -1,0 +1,118 @@
+"""A process that does one job at a time, and never outlives the run."""
+
+import contextlib
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import traceback
+from collections.abc import Mapping
+from typing import Protocol
+
+from multiprocess.connection import Connection
+
+from dimos_policy.errors import InfrastructureError, Refused
+from dimos_policy.jobs.job import Job, JobResult
+from dimos_policy.jobs.shelf import release_templates
+from dimos_policy.jobs.template import read_output
+from dimos_runtime.process.lifetime import kill_group, remove_tree
+
+_BOOT = "import sys; sys.path[:] = sys.argv[3:]; from dimos_policy.jobs.worker import serve; serve()"
+
+
+class Worker(Protocol):
+    @property
+    def alive(self) -> bool: ...
+
+    def run(self, job: Job) -> JobResult:
+        """Raises `InfrastructureError`, also if the worker is lost, or the job's `Refused`."""
+
+    def close(self) -> None:
+        """Any thread may call this, and more than once. A job under way fails."""
+
+
+def attempt(job: Job) -> JobResult | Refused | InfrastructureError:
+    """Do a job in this process. A bug of ours is an infrastructure error, with its traceback."""
+    try:
+        return job.work()
+    except (Refused, InfrastructureError) as error:
+        return error
+    except Exception as error:  # noqa: BLE001 - It fails the run, and never counts against a policy.
+        return InfrastructureError(f"{type(error).__name__}: {error}", traceback.format_exc())
+
+
+class LocalWorker:
+    """Executed afresh and not forked, so it holds no key and does not run the user's `__main__` again."""
+
+    def __init__(self, environment: Mapping[str, str]) -> None:
+        self._folder = tempfile.mkdtemp(prefix="dimos-policy-")
+        self._output = tempfile.TemporaryFile()  # noqa: SIM115
+        self._closing = threading.Lock()
+        ours, theirs = socket.socketpair()
+        self._lifeline, their_lifeline = socket.socketpair()
+        self._connection = Connection(ours.detach())
+        with theirs, their_lifeline:
+            descriptors = [theirs.fileno(), their_lifeline.fileno()]
+            self._process = subprocess.Popen(
+                [sys.executable, "-c", _BOOT, *map(str, descriptors), *map(os.path.abspath, sys.path)],
+                stdin=subprocess.DEVNULL,
+                stdout=self._output,
+                stderr=self._output,
+                pass_fds=descriptors,
+                env={**environment, "TMPDIR": self._folder},
+                start_new_session=True,
+            )
+
+    @property
+    def alive(self) -> bool:
+        return self._process.poll() is None
+
+    def run(self, job: Job) -> JobResult:
+        try:
+            self._connection.send(job)
+            result: JobResult | Exception = self._connection.recv()
+        except (EOFError, OSError):
+            log = ""
+            with contextlib.suppress(ValueError):  # It was closed under us.
+                log = read_output(self._output)
+            self.close()
+            raise InfrastructureError("A worker died.", log) from None
+        if isinstance(result, Exception):
+            raise result
+        return result
+
+    def close(self) -> None:
+        with self._closing:
+            self._lifeline.close()
+            try:
+                self._process.wait(4.0)
+            except subprocess.TimeoutExpired:
+                kill_group(self._process.pid)
+                self._process.wait()
+            self._output.close()
+            remove_tree(self._folder)
+
+
+def serve() -> None:
+    connection = Connection(int(sys.argv[1]))
+    watcher = threading.Thread(target=_end_with_owner, args=(int(sys.argv[2]),))
+    watcher.start()
+    try:
+        while True:
+            connection.send(attempt(connection.recv()))
+    except (EOFError, ConnectionError):
+        watcher.join()
+    except BaseException:  # noqa: BLE001 - The owner reads this log. The watcher would keep us alive.
+        traceback.print_exc()
+        os._exit(1)
+
+
+def _end_with_owner(lifeline: int) -> None:
+    os.read(lifeline, 1)
+    try:
+        release_templates()
+        remove_tree(os.environ["TMPDIR"])
+    finally:
+        kill_group(os.getpid())

@@ -1,0 +1,1 @@
+"""Checking and reading finished runs: report, verify, compare and export."""

@@ -1,0 +1,125 @@
+"""A frozen policy: readable source, its data files, and a manifest of where it came from."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+
+from dimos_policy.errors import Refused
+from dimos_policy.store.files import dump_record, read_record, sha256, write_files
+
+SOURCE = "policy.py"
+MANIFEST = "manifest.json"
+MAX_SOURCE_BYTES = 1 << 20
+MAX_BYTES = 32 << 20
+MAX_FILES = 64
+
+_FILE_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,119}")
+
+
+class Origin(BaseModel):
+    """What a policy was written for, and by whom."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    benchmark: str
+    target: str | None
+    """The benchmark as the user named it. None if an evaluation ran the policy in a way of its own."""
+    target_from_here: str | None = None
+    """For a benchmark named by a relative path: the same, relative to the artifact."""
+    task: str
+    options: dict[str, Any] = {}
+    horizon: int | None = None
+    agent: dict[str, Any] | None = None
+    """None for a file that was frozen directly."""
+    debug_seeds: tuple[int, ...] = ()
+    debug_scenes: tuple[str, ...] = ()
+    """The `initial_state_sha256` of each scene that the agent could see."""
+    api_version: int
+    versions: dict[str, str]
+    """Versions or digests of dimos-policy, the blueprint, the world and the simulator."""
+
+
+class Manifest(Origin):
+    schema_version: str = "1.0"
+    files: dict[str, str]
+    """The SHA-256 of each."""
+    api_names: tuple[str, ...]
+    """The methods that the source names, such as "Robot.step" and "skills.move_to_pose"."""
+    imports: tuple[str, ...]
+    packages: dict[str, str]
+    """The version of each installed distribution that it imports."""
+
+
+@dataclass(frozen=True)
+class Artifact:
+    """Held in memory once checked, so that what runs is what was hashed. The host never looks inside."""
+
+    manifest: Manifest
+    files: Mapping[str, bytes]
+
+    @property
+    def sha256(self) -> str:
+        """Of `policy.py`; with data files, of the `sha256sum` listing of them all, sorted by name."""
+        digests = self.manifest.files
+        if len(digests) == 1:
+            return digests[SOURCE]
+        return sha256("".join(f"{digests[name]}  {name}\n" for name in sorted(digests)).encode())
+
+    @property
+    def source(self) -> str:
+        return self.files[SOURCE].decode("utf-8", "replace")
+
+    def save(self, folder: Path) -> None:
+        write_files(folder, {**self.files, MANIFEST: dump_record(self.manifest)})
+
+
+def is_artifact(folder: Path) -> bool:
+    return (folder / MANIFEST).is_file() and (folder / SOURCE).is_file()
+
+
+def check_names(names: list[str]) -> None:
+    if SOURCE not in names or len(names) > MAX_FILES:
+        raise Refused(f"An artifact holds {SOURCE} and at most {MAX_FILES - 1} data files.")
+    for name in names:
+        if not _FILE_NAME.fullmatch(name) or name == MANIFEST:
+            raise Refused(
+                f"{name!r:.80} cannot name an artifact's file. Use letters, digits, '_', '-' and '.'."
+            )
+
+
+def check_files(files: Mapping[str, bytes]) -> None:
+    check_names(list(files))
+    if len(files[SOURCE]) > MAX_SOURCE_BYTES or sum(map(len, files.values())) > MAX_BYTES:
+        raise Refused(
+            f"The policy is too large: {SOURCE} may take {MAX_SOURCE_BYTES >> 20} MiB, "
+            f"and all files together {MAX_BYTES >> 20} MiB."
+        )
+
+
+def load_artifact(folder: Path) -> Artifact:
+    """Refuses a missing or changed file. Files that the manifest does not list never reach the policy."""
+    manifest = read_record(folder / MANIFEST, Manifest, "artifact's manifest")
+    check_names(list(manifest.files))
+    files = {}
+    for name, digest in manifest.files.items():
+        path = folder / name
+        if not path.is_file():
+            raise Refused(f"{path} is missing from the artifact. Restore it.")
+        try:
+            with path.open("rb") as file:
+                files[name] = file.read(MAX_BYTES + 1)
+        except OSError as error:
+            raise Refused(f"{path} cannot be read: {error.strerror}.") from None
+        if sha256(files[name]) != digest:
+            converted = sha256(files[name].replace(b"\r\n", b"\n")) == digest
+            cause = " Only its line ends differ; git's autocrlf may have converted them." if converted else ""
+            raise Refused(
+                f"{path} has changed since it was frozen.{cause} "
+                "Restore it, or make a new artifact with `dimos-policy freeze`."
+            )
+    check_files(files)
+    return Artifact(manifest, files)

@@ -1,0 +1,137 @@
+"""The stored results: `run.json` and the rows of `episodes.jsonl`."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from dimos_policy.store.steps import Usage
+from dimos_runtime.client.trial import Status
+
+Phase = Literal["debug", "heldout", "replay"]
+Isolation = Literal["sandbox", "process"]
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class EpisodeRow(Record):
+    schema_version: str = "1.0"
+    task: str
+    repeat: int
+    seed: int
+    phase: Phase
+    trial: int | None = None
+    """Of a debug episode, from 1."""
+    policy_sha256: str | None
+    """None if the agent froze nothing."""
+    status: Status
+    success: bool = False
+    reward: float = 0.0
+    steps: int = 0
+    missed_ticks: int = 0
+    """Under the realtime clock: ticks that passed while the policy was thinking."""
+    error: str | None = None
+    initial_state_sha256: str | None = None
+    final_state_sha256: str | None = None
+    actions_sha256: str | None = None
+    seen: bool = False
+    """Whether this is a scored episode on a scene that the agent could see."""
+    departures: tuple[str, ...] = ()
+    attempts: int = 1
+    duration_seconds: float = 0.0
+
+    @property
+    def folder(self) -> str:
+        """Where its files are, within the run."""
+        own = f"trials/{self.trial}" if self.phase == "debug" else f"episodes/{self.seed}"
+        return f"{task_folder(self.task, self.repeat)}/{own}"
+
+
+def task_folder(task: str, repeat: int) -> str:
+    return f"tasks/{task}/{repeat}"
+
+
+class TaskScore(Record):
+    episodes: int
+    successes: int
+    success_rate: float | None
+    """None if an exploration was lost to infrastructure, or the run did not finish."""
+    ci95: tuple[float, float] | None
+    ci_method: str | None
+    timeouts: int
+    policy_errors: int
+    infrastructure_errors: int
+
+
+class RunScore(TaskScore):
+    tasks: dict[str, TaskScore]
+
+
+class Protocol(Record):
+    """The conditions under which a score was earned."""
+
+    benchmark: str
+    clock: str = "lockstep"
+    timeout_s: float
+    horizons: dict[str, int]
+    """By task."""
+    options: dict[str, Any] = {}
+    official: bool
+    departures: tuple[str, ...]
+
+
+class ExplorationRecord(Record):
+    task: str
+    repeat: int
+    stop_reason: str
+    error: str | None = None
+    trials: int
+    frozen_trial: int | None
+    policy_sha256: str | None
+    turns: int
+    tool_calls: int
+    usage: Usage
+    duration_seconds: float
+    answer: str = ""
+
+    @property
+    def lost(self) -> bool:
+        return self.error is not None
+
+
+class PolicyRecord(Record):
+    """The policy that a run scores for one task and repeat."""
+
+    task: str
+    repeat: int
+    sha256: str | None
+    """None if there is none."""
+    explored: bool = True
+    """False if its exploration was lost or never ran, as opposed to ending with nothing frozen."""
+
+
+class RunRecord(Record):
+    schema_version: str = "1.0"
+    run_id: str
+    kind: str
+    status: Literal["completed", "failed", "cancelled"]
+    error: str | None = None
+    started_at: str
+    finished_at: str
+    isolation: Isolation
+    specification: dict[str, Any]
+    versions: dict[str, str]
+    platform: dict[str, str]
+    agent: dict[str, Any] | None = None
+    cost: Usage = Usage()
+    protocol: Protocol | None = None
+    provenance: dict[str, Any] = {}
+    """By task: the digests and versions of its world, blueprint and simulator."""
+    drift: tuple[str, ...] = ()
+    """In a replay: what differs from when the policies were frozen."""
+    explorations: tuple[ExplorationRecord, ...] = ()
+    policies: tuple[PolicyRecord, ...] = ()
+    score: RunScore | None = None
+    report: dict[str, Any] | None = None
+    """A free-form evaluation's own result."""

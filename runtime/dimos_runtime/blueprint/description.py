@@ -1,0 +1,129 @@
+"""A blueprint's API as plain data, from which the stub is written and a client is built."""
+
+import ast
+import collections.abc
+import dataclasses
+import inspect
+import itertools
+import textwrap
+import types
+import typing
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from dimos_runtime.blueprint.blueprint import Blueprint, modules_of
+from dimos_runtime.blueprint.module import offered
+from dimos_runtime.wire.frame import Frame
+from dimos_runtime.wire.spec import WorldSpec
+
+_PLAIN = (bool, int, float, str, bytes, list, tuple, dict, Frame, WorldSpec)
+_GENERIC = (list, tuple, dict, collections.abc.Sequence, collections.abc.Mapping)
+_UNIONS = (typing.Union, types.UnionType)
+_ARRAY_LIKE = frozenset(
+    typing.get_args(ArrayLike) if typing.get_origin(ArrayLike) in _UNIONS else [ArrayLike]
+)
+
+
+class Description:
+    """`data` crosses the wire. `records` holds the dataclasses that the API's annotations name."""
+
+    def __init__(self, blueprint: Blueprint) -> None:
+        self.records: dict[str, type] = {}
+        self._described: dict[str, Any] = {}
+        modules = {
+            name: {
+                "doc": inspect.cleandoc(type(module).__doc__ or ""),
+                "methods": {
+                    method: {"offer": offer, **self.describe_method(getattr(module, method))}
+                    for method, offer in offered(module).items()
+                },
+            }
+            for name, module in modules_of(blueprint).items()
+        }
+        self.data = {"api_version": blueprint.api_version, "modules": modules, "records": self._described}
+
+    def describe_method(self, method: Any) -> dict[str, Any]:
+        hints = typing.get_type_hints(method)
+        parameters = [
+            {
+                "name": name,
+                "kind": parameter.kind.name,
+                "type": self._annotation(hints.get(name, Any)),
+                "default": None if parameter.default is parameter.empty else _literal(parameter.default),
+            }
+            for name, parameter in inspect.signature(method).parameters.items()
+        ]
+        returns = self._annotation(hints.get("return", Any))
+        return {"doc": inspect.getdoc(method) or "", "parameters": parameters, "returns": returns}
+
+    def _annotation(self, hint: Any) -> str:
+        origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+        if hint is None or hint is type(None):
+            return "None"
+        if hint is Ellipsis:
+            return "..."
+        if hint == ArrayLike:
+            return "ArrayLike"
+        if origin in _UNIONS:
+            array_like = set(arguments) >= _ARRAY_LIKE
+            rest = [self._annotation(part) for part in arguments if not (array_like and part in _ARRAY_LIKE)]
+            return " | ".join(["ArrayLike"] * array_like + rest)
+        if hint is np.ndarray or origin is np.ndarray or getattr(origin, "__name__", "") == "NDArray":
+            scalar = (typing.get_args(arguments[-1]) or arguments[-1:])[0] if arguments else None
+            concrete = isinstance(scalar, type) and issubclass(scalar, np.generic)
+            return f"NDArray[np.{typing.cast(type, scalar).__name__}]" if concrete else "NDArray[Any]"
+        if origin is typing.Literal:
+            return f"Literal[{', '.join(map(_literal, arguments))}]"
+        if origin in _GENERIC and arguments:
+            return f"{origin.__name__}[{', '.join(map(self._annotation, arguments))}]"
+        if hint in _PLAIN:
+            return str(hint.__name__)
+        if isinstance(hint, type) and dataclasses.is_dataclass(hint):
+            return self._record(hint)
+        return "Any"
+
+    def _record(self, kind: type) -> str:
+        name = kind.__name__
+        if name not in self.records:
+            self.records[name] = kind
+            self._described[name] = self.describe_record(kind)
+        elif self.records[name] is not kind:
+            raise ValueError(f"Two dataclasses in this blueprint's API are named {name}. Rename one.")
+        return name
+
+    def describe_record(self, kind: type) -> dict[str, Any]:
+        hints, docs = typing.get_type_hints(kind), _field_docs(kind)
+        fields = [
+            {"name": field.name, "type": self._annotation(hints[field.name]), "doc": docs.get(field.name, "")}
+            for field in dataclasses.fields(kind)
+            if field.init
+        ]
+        doc = inspect.cleandoc(kind.__doc__ or "")
+        # A dataclass with no docstring is given its signature as one.
+        return {"doc": "" if doc.startswith(f"{kind.__name__}(") else doc, "fields": fields}
+
+
+def _literal(value: object) -> str:
+    try:
+        ast.literal_eval(repr(value))
+    except (ValueError, SyntaxError):
+        return "..."
+    return repr(value)
+
+
+def _field_docs(kind: type) -> dict[str, str]:
+    """The string under each field, which Python itself throws away."""
+    try:
+        definition = ast.parse(textwrap.dedent(inspect.getsource(kind))).body[0]
+    except (OSError, TypeError, SyntaxError):
+        return {}
+    return {
+        ast.unparse(field.target): inspect.cleandoc(below.value.value)
+        for field, below in itertools.pairwise(getattr(definition, "body", ()))
+        if isinstance(field, ast.AnnAssign)
+        and isinstance(below, ast.Expr)
+        and isinstance(below.value, ast.Constant)
+        and isinstance(below.value.value, str)
+    }

@@ -1,0 +1,88 @@
+"""The blueprint's process: modules and skills between a client and a world, with no reset and no score."""
+
+import contextlib
+import os
+import signal
+import sys
+import time
+from typing import Any
+
+from dimos_runtime.blueprint.blueprint import Blueprint, attach
+from dimos_runtime.blueprint.description import Description
+from dimos_runtime.blueprint.ending import Ending
+from dimos_runtime.blueprint.recorder import STREAMS, Recorder
+from dimos_runtime.blueprint.remote_world import RemoteWorld
+from dimos_runtime.blueprint.service import Service
+from dimos_runtime.process.loading import load
+from dimos_runtime.wire.channel import MAX_CALL_BYTES, Channel
+
+_BEAT_SECONDS = 0.25
+
+
+class BlueprintRole:
+    def __init__(self, target: str) -> None:
+        self._blueprint = load(target)
+        if not isinstance(self._blueprint, Blueprint):
+            raise TypeError(f"{target} is a {type(self._blueprint).__name__}, not a dimos_runtime.Blueprint.")
+        self._description = Description(self._blueprint)
+        self._api = {**self._description.data, "streams": list(STREAMS)}
+
+    def describe(self) -> dict[str, Any]:
+        return self._api
+
+    def run(self, arguments: dict[str, Any], descriptors: list[int]) -> None:
+        host, link = Channel(descriptors[0]), Channel(descriptors[1])
+        client = Channel(descriptors[2], MAX_CALL_BYTES, self._description.records.get)
+        pulse = _Pulse(descriptors[3], arguments["cpu_seconds"])
+        spec = arguments["spec"]
+        recorder = Recorder(arguments["memory"], spec.control_hz, arguments["max_recorded_bytes"])
+        try:
+            world = RemoteWorld(link, spec, recorder, arguments["call_timeout"], pulse.beat)
+            modules = attach(self._blueprint, world)
+            recorder.flush()
+            host.send(None)
+            with pulse:
+                Service(
+                    client,
+                    self._api,
+                    modules,
+                    world,
+                    recorder,
+                    max_calls=arguments["max_calls"],
+                    patience=arguments["patience"],
+                    beat=pulse.beat,
+                ).run()
+        except Ending as ending:
+            recorder.close()
+            sys.stdout.flush()
+            host.send({"reason": ending.reason, "detail": ending.detail, "calls": recorder.calls})
+
+
+class _Pulse:
+    """Tells the host that this process is not stuck, and stops skills that a policy sets computing for ever."""
+
+    def __init__(self, descriptor: int, cpu_seconds: float) -> None:
+        os.set_blocking(descriptor, False)
+        self._descriptor = descriptor
+        self._cpu_seconds = cpu_seconds
+        self._last = 0.0
+
+    def beat(self) -> None:
+        if (now := time.monotonic()) - self._last > _BEAT_SECONDS:
+            self._last = now
+            with contextlib.suppress(BlockingIOError):
+                os.write(self._descriptor, b".")
+
+    def __enter__(self) -> None:
+        signal.signal(signal.SIGPROF, self._on_cpu_time)
+        signal.setitimer(signal.ITIMER_PROF, _BEAT_SECONDS, _BEAT_SECONDS)
+
+    def __exit__(self, *_: object) -> None:
+        signal.setitimer(signal.ITIMER_PROF, 0)
+
+    def _on_cpu_time(self, *_: object) -> None:
+        self.beat()
+        if time.process_time() > self._cpu_seconds:
+            raise Ending(
+                "timed_out", f"The policy's skill calls used more than {self._cpu_seconds:g} s of CPU."
+            )

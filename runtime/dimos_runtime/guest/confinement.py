@@ -1,0 +1,91 @@
+"""Shutting a fresh process in, before any agent-written code runs in it."""
+
+import contextlib
+import ctypes
+import os
+import resource
+import struct
+import sys
+import tempfile
+from collections.abc import Sequence
+
+from dimos_runtime.guest import landlock
+from dimos_runtime.guest.seccomp import SyscallFilter
+
+MAX_MEMORY_BYTES = 4 << 30
+MAX_FILE_BYTES = 256 << 20
+MAX_OPEN_FILES = 256
+
+_PR_SET_NO_NEW_PRIVS = 38
+_CAPABILITY_VERSION = 0x20080522
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+class Confinement:
+    """Prepared in a template. With `sandbox` off, only the scratch folder and the resource limits apply."""
+
+    def __init__(
+        self,
+        sandbox: bool,
+        import_path: Sequence[str],
+        readable: Sequence[str],
+        listable: Sequence[str],
+        programs: Sequence[str] = (),
+    ) -> None:
+        self._abi = landlock.abi() if sandbox else 0
+        self._filter = SyscallFilter(processes=bool(programs)) if sandbox else None
+        self._rules = [
+            *((path, landlock.RUN if programs else landlock.READ) for path in readable),
+            *((path, landlock.RUN) for path in programs),
+            *((path, landlock.LIST) for path in listable),
+            (os.devnull, landlock.WRITE),
+        ]
+        if sandbox:
+            sys.path[:] = import_path
+
+    def enter(self, scratch: str, read: Sequence[str] = (), cpu_seconds: int | None = None) -> None:
+        self.restrict_files(scratch, read, cpu_seconds=cpu_seconds)
+        self.restrict_calls()
+
+    def restrict_files(
+        self, scratch: str, read: Sequence[str] = (), bind: Sequence[str] = (), cpu_seconds: int | None = None
+    ) -> None:
+        """The first half, which binds only this thread and later ones: call it before any other starts."""
+        os.chdir(scratch)
+        os.environ.update(HOME=scratch, TMPDIR=scratch)
+        tempfile.tempdir = scratch
+        sys.dont_write_bytecode = True
+        _limit(resource.RLIMIT_CORE, 0)
+        _limit(resource.RLIMIT_FSIZE, MAX_FILE_BYTES)
+        _limit(resource.RLIMIT_NOFILE, MAX_OPEN_FILES)
+        if sys.platform == "linux":
+            _limit(resource.RLIMIT_AS, MAX_MEMORY_BYTES)
+            # If the machine runs out of memory, this process goes before any of ours.
+            with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as file:
+                file.write("1000")
+        if cpu_seconds is not None:
+            _limit(resource.RLIMIT_CPU, cpu_seconds)
+        if self._filter is None:
+            return
+        _drop_privileges()
+        own = [(scratch, landlock.WRITE), *((path, landlock.READ) for path in read)]
+        landlock.restrict([*self._rules, *own, *((path, landlock.BIND) for path in bind)], self._abi)
+
+    def restrict_calls(self) -> None:
+        """The second half, which binds every thread."""
+        if self._filter is not None:
+            self._filter.load()
+
+
+def _limit(kind: int, most: int) -> None:
+    _, hard = resource.getrlimit(kind)
+    value = most if hard == resource.RLIM_INFINITY else min(most, hard)
+    resource.setrlimit(kind, (value, value))
+
+
+def _drop_privileges() -> None:
+    """Root could otherwise raise its own limits."""
+    header = ctypes.create_string_buffer(struct.pack("=Ii", _CAPABILITY_VERSION, 0))
+    if _libc.prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) or _libc.capset(header, bytes(24)):
+        raise OSError(ctypes.get_errno(), f"Dropping privileges: {os.strerror(ctypes.get_errno())}")

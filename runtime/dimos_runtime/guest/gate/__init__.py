@@ -1,0 +1,1 @@
+"""The checks that a policy's source must pass. They read it and never run it, and are confined all the same."""

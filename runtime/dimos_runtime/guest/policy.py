@@ -1,0 +1,97 @@
+"""The policy's process: confine, load the artifact, call `policy(app)`, say how it ended."""
+
+import contextlib
+import importlib
+import io
+import linecache
+import os
+import sys
+import traceback
+import types
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from dimos_runtime.client.app import Dimos
+from dimos_runtime.client.connection import Connection
+from dimos_runtime.guest.confinement import Confinement
+from dimos_runtime.wire.channel import Channel
+
+TICK_MARK = "\x1e"
+"""Around the tick at the start of a printed line."""
+
+_SOURCE = "policy.py"
+_MAX_ERROR_CHARACTERS = 4000
+
+
+class PolicyRole:
+    def __init__(self, confinement: dict[str, Any], preload: Sequence[str]) -> None:
+        for module in preload:
+            importlib.import_module(module)
+        self._confinement = Confinement(**confinement)
+
+    def describe(self) -> None:
+        return None
+
+    def run(self, arguments: dict[str, Any], descriptors: list[int]) -> None:
+        link, started = descriptors
+        artifact = Path(arguments["artifact"])
+        source = (artifact / _SOURCE).read_text("utf-8")
+        connection = Connection(Channel(link), arguments["memory"])
+        self._confinement.enter(
+            arguments["scratch"], [str(artifact), arguments["memory"]], arguments["cpu_seconds"]
+        )
+        app = Dimos(connection)
+        sys.stdout = sys.stderr = _StampedOutput(connection)
+        # Whatever fails before this byte is our fault, and whatever fails after it is the policy's.
+        os.write(started, b"!")
+        os.close(started)
+        try:
+            _load(source, artifact).policy(app)
+        except BaseException as error:  # noqa: BLE001 - SystemExit too: a policy that exits has failed.
+            connection.leave(_describe(error))
+        else:
+            connection.leave(None)
+
+
+def _load(source: str, artifact: Path) -> types.ModuleType:
+    module = sys.modules["policy"] = types.ModuleType("policy")
+    module.__file__ = str(artifact / _SOURCE)
+    # Tracebacks name the file alone, so that an error reads the same on every machine.
+    linecache.cache[_SOURCE] = (len(source), None, source.splitlines(keepends=True), _SOURCE)
+    exec(compile(source, _SOURCE, "exec", dont_inherit=True), vars(module))
+    return module
+
+
+def _describe(error: BaseException) -> str:
+    """The exception's line, then the policy's own frames."""
+    summary = f"{type(error).__name__}: (its message could not be read)"
+    with contextlib.suppress(Exception):
+        summary = f"{type(error).__name__}: {error}".removesuffix(": ")
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == _SOURCE]
+    lines = [f"  {_SOURCE}:{frame.lineno} in {frame.name}: {frame.line!s:.200}" for frame in frames[-8:]]
+    return "\n".join([summary[:_MAX_ERROR_CHARACTERS], *lines])
+
+
+class _StampedOutput(io.TextIOBase):
+    """Unbuffered, since a policy is stopped without warning. Each line starts with the current tick."""
+
+    encoding = "utf-8"
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._at_line_start = True
+        self.buffer = io.FileIO(1, "w", closefd=False)
+
+    def fileno(self) -> int:
+        return 1
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, text: str) -> int:
+        if text:
+            stamp = f"{TICK_MARK}{self._connection.tick}{TICK_MARK}" if self._at_line_start else ""
+            self._at_line_start = text.endswith("\n")
+            self.buffer.write((stamp + text).encode("utf-8", "replace"))
+        return len(text)

@@ -1,0 +1,64 @@
+"""The names that an exploration's REPL predefines. The budget is kept by the host, not here."""
+
+import itertools
+import threading
+from pathlib import Path
+from typing import Any
+
+from dimos_runtime.client.app import Dimos
+from dimos_runtime.client.trial import TrialOutcome, TrialRun
+from dimos_runtime.guest import slicer
+from dimos_runtime.wire.channel import Channel
+
+
+class SubmissionRefused(Exception):
+    """The policy was not accepted, and no trial was spent."""
+
+    def _render_traceback_(self) -> list[str]:
+        return [f"SubmissionRefused: {self}"]
+
+
+def furnish(host: Channel, arguments: dict[str, Any]) -> dict[str, Any]:
+    trials = [_trial(described) for described in arguments["trials"]]
+    turn, numbers = threading.Lock(), itertools.count()
+
+    def ask(verb: str, argument: object) -> Any:
+        with turn:
+            number = next(numbers)
+            host.send([number, verb, argument])
+            # An interrupt may have left an earlier answer unread.
+            while (answer := host.receive())[0] != number:
+                pass
+        if answer[1] is not None:
+            raise SubmissionRefused(answer[1])
+        return answer[2]
+
+    def submit_policy(policy: object) -> TrialRun:
+        """Check and freeze a policy, run it in a fresh debug trial, and return the finished trial."""
+        try:
+            files = slicer.slice_policy(policy)
+        except slicer.Unfreezable as error:
+            raise SubmissionRefused(f"{error}\nNo trial was spent.") from None
+        described, note = ask("submit", files)
+        trials.append(_trial(described))
+        print(note)
+        return trials[-1]
+
+    def freeze_policy(trial: TrialRun) -> None:
+        """Have this trial's policy scored, in place of the last one accepted."""
+        if not isinstance(trial, TrialRun):
+            raise TypeError("freeze_policy takes a TrialRun, such as trials[0].")
+        print(ask("freeze", trial.run_id))
+
+    return {
+        "Dimos": Dimos,
+        "submit_policy": submit_policy,
+        "freeze_policy": freeze_policy,
+        "trials": trials,
+        "first_look": arguments["first_look"],
+    }
+
+
+def _trial(described: dict[str, Any]) -> TrialRun:
+    paths = {name: Path(described[name]) for name in ("artifacts", "log_path", "memory_path")}
+    return TrialRun(described["run_id"], TrialOutcome(**described["outcome"]), **paths)

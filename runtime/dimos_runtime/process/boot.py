@@ -1,0 +1,44 @@
+"""A template's first code, run as a script under any Python that has numpy and msgpack.
+
+Arguments: the control socket's descriptor, then a JSON object of top-level names and their locations.
+Those packages are supplied one by one, since the host's site-packages must not shadow this Python's own.
+"""
+
+import sys
+
+if __name__ == "__main__" and not getattr(sys.flags, "safe_path", False):
+    del sys.path[0]
+
+import importlib.machinery
+import importlib.util
+import json
+import os
+
+
+class SuppliedPackages:
+    def __init__(self, locations: dict[str, str]) -> None:
+        self._locations = locations
+
+    def find_spec(
+        self, name: str, path: object = None, target: object = None
+    ) -> "importlib.machinery.ModuleSpec | None":
+        location = self._locations.get(name)
+        if location is None:
+            return None
+        if os.path.isfile(location):
+            return importlib.util.spec_from_file_location(name, location)
+        initialiser = os.path.join(location, "__init__.py")
+        if os.path.isfile(initialiser):
+            return importlib.util.spec_from_file_location(name, initialiser)
+        namespace = importlib.machinery.ModuleSpec(name, None, is_package=True)
+        namespace.submodule_search_locations = [location]
+        return namespace
+
+
+if __name__ == "__main__":
+    sys.meta_path.insert(0, SuppliedPackages(json.loads(sys.argv[2])))
+    from dimos_runtime.process.template import serve
+
+    control = int(sys.argv[1])
+    del sys.argv[1:]
+    serve(control)

@@ -1,0 +1,115 @@
+"""Values as bytes: msgpack with a few tagged types. Decoding never runs code that the sender chose."""
+
+import dataclasses
+import enum
+import struct
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import msgpack
+import numpy as np
+
+from dimos_runtime.wire.errors import Malformed
+from dimos_runtime.wire.frame import Frame
+from dimos_runtime.wire.spec import WorldSpec
+
+MAX_NESTING = 32
+"""Of tagged values within one another. msgpack itself bounds lists and dicts."""
+MAX_ITEMS = 1 << 20
+"""In one list or dict. Arrays are bounded by the size of a message alone."""
+
+RecordTypes = Callable[[str], "type | None"]
+
+_ARRAY, _TUPLE, _RECORD = 1, 2, 3
+_DTYPES = tuple(
+    map(np.dtype, ("?", "i1", "<i2", "<i4", "<i8", "u1", "<u2", "<u4", "<u8", "<f2", "<f4", "<f8"))
+)
+_DTYPE_CODES = {dtype: code for code, dtype in enumerate(_DTYPES)}
+_OWN_RECORDS: dict[str, type] = {"Frame": Frame, "WorldSpec": WorldSpec}
+_PLAIN: tuple[tuple[Any, Callable[[Any], Any]], ...] = (
+    (enum.Enum, lambda member: member.value),
+    ((np.bool_, np.integer, np.float16, np.float32, np.float64, np.str_), lambda scalar: scalar.item()),
+    (Mapping, dict),
+    ((list, range), list),
+    (str, str.__str__),
+    (float, float),
+)
+
+
+def encode(value: object, _depth: int = 0) -> bytes:
+    """Raises `TypeError` or `ValueError`, naming what cannot be sent."""
+    if _depth > MAX_NESTING:
+        raise ValueError(f"A value nested more than {MAX_NESTING} deep cannot be sent.")
+
+    def tag(item: Any) -> Any:
+        if isinstance(item, np.ndarray):
+            return msgpack.ExtType(_ARRAY, _pack_array(item))
+        if isinstance(item, tuple):
+            return msgpack.ExtType(_TUPLE, encode(list(item), _depth + 1))
+        if dataclasses.is_dataclass(item) and not isinstance(item, type):
+            fields = {
+                field.name: getattr(item, field.name) for field in dataclasses.fields(item) if field.init
+            }
+            return msgpack.ExtType(_RECORD, encode([type(item).__name__, fields], _depth + 1))
+        for kinds, convert in _PLAIN:
+            if isinstance(item, kinds):
+                return convert(item)
+        if isinstance(item, int):
+            raise ValueError("An integer of more than 64 bits cannot be sent.")
+        raise TypeError(
+            f"A {type(item).__name__} cannot be sent. Use numbers, strings, arrays, lists, tuples or dicts."
+        )
+
+    packed: bytes = msgpack.packb(value, default=tag, strict_types=True, unicode_errors="surrogatepass")
+    return packed
+
+
+def decode(data: bytes | bytearray, records: RecordTypes | None = None) -> Any:
+    """Raises `Malformed`. `records` gives the dataclass for a name; others than ours are otherwise refused."""
+    try:
+        return _decode(data, records, 0)
+    except (ValueError, TypeError, IndexError, OverflowError, struct.error, msgpack.UnpackException) as error:
+        raise Malformed(f"not a valid message ({str(error)[:200] or type(error).__name__})") from None
+
+
+def _decode(data: bytes | bytearray, records: RecordTypes | None, depth: int) -> Any:
+    if depth > MAX_NESTING:
+        raise ValueError(f"nested more than {MAX_NESTING} deep")
+
+    def untag(code: int, payload: bytes) -> Any:
+        if code == _ARRAY:
+            return _unpack_array(payload)
+        if code == _TUPLE:
+            return tuple(_decode(payload, records, depth + 1))
+        if code == _RECORD:
+            name, fields = _decode(payload, records, depth + 1)
+            kind = _OWN_RECORDS.get(name) or (records(name) if records else None)
+            if kind is None:
+                raise ValueError(f"{name!r:.80} is not a type of this API")
+            return kind(**fields)
+        raise ValueError(f"unknown tag {code}")
+
+    most = min(MAX_ITEMS, len(data))
+    return msgpack.unpackb(
+        data,
+        ext_hook=untag,
+        strict_map_key=False,
+        unicode_errors="surrogatepass",
+        max_array_len=most,
+        max_map_len=most,
+    )
+
+
+def _pack_array(array: np.ndarray[Any, Any]) -> bytes:
+    if not array.dtype.isnative:
+        array = array.astype(array.dtype.newbyteorder("="))
+    code = _DTYPE_CODES.get(array.dtype)
+    if code is None:
+        raise TypeError(f"An array of {array.dtype} cannot be sent. Use booleans, integers or floats.")
+    return struct.pack(f"<BB{array.ndim}I", code, array.ndim, *array.shape) + array.tobytes()
+
+
+def _unpack_array(payload: bytes) -> np.ndarray[Any, Any]:
+    code, ndim = payload[0], payload[1]
+    shape = struct.unpack_from(f"<{ndim}I", payload, 2)
+    return np.frombuffer(payload, _DTYPES[code], offset=2 + 4 * ndim).reshape(shape).copy()

@@ -1,0 +1,101 @@
+"""One episode of a world, under the scoring rules: clipping, the horizon, latched success, the action log."""
+
+import dataclasses
+import hashlib
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dimos_runtime.wire.frame import Frame
+from dimos_runtime.wire.spec import WorldSpec
+from dimos_scorers.world import Diverged, World
+
+SETTLE_SECONDS = 1.0
+MIN_SETTLE_TICKS = 10
+
+
+def spec_with_horizon(spec: WorldSpec, horizon: int | None) -> WorldSpec:
+    """A horizon other than the world's own is a departure from its protocol."""
+    if horizon is None or horizon == spec.horizon:
+        return spec
+    departures = [*spec.provenance.get("departures", ()), f"horizon {horizon} in place of {spec.horizon}"]
+    return dataclasses.replace(
+        spec, horizon=horizon, provenance={**spec.provenance, "departures": departures}
+    )
+
+
+class Referee:
+    def __init__(self, world: World, seed: int, horizon: int | None) -> None:
+        world.reset(seed)
+        self._world = world
+        self.spec = spec_with_horizon(world.spec, horizon)
+        self._low, self._high = np.array(self.spec.action_low), np.array(self.spec.action_high)
+        self._actions: list[NDArray[np.float64]] = []
+        self._held: list[bool] = []
+        self._success, self._reward = False, 0.0
+        self._divergence: str | None = None
+        self.initial_state_sha256 = self._state_sha256()
+
+    @property
+    def tick(self) -> int:
+        return len(self._actions)
+
+    @property
+    def over(self) -> bool:
+        return self._success or self._divergence is not None or self.tick >= self.spec.horizon
+
+    def sense(self) -> dict[str, NDArray[Any]]:
+        return {name: np.asarray(value) for name, value in self._world.sense().items()}
+
+    def render(self, camera: str) -> Frame:
+        frame = self._world.render(camera)
+        if not isinstance(frame, Frame):
+            raise TypeError(f"render() must return a Frame, not a {type(frame).__name__}.")
+        return frame
+
+    def step(self, action: NDArray[np.float64], held: bool = False) -> None:
+        if self.over:
+            return
+        applied = np.minimum(np.maximum(action, self._low), self._high)
+        self._actions.append(applied)
+        self._held.append(held)
+        try:
+            self._world.step(applied.copy())
+        except Diverged as error:
+            self._divergence = str(error) or "the physics became unstable"
+            return
+        score = self._world.score()
+        self._success, self._reward = bool(score.success), float(score.reward)
+        if not np.isfinite(self._reward):
+            raise ValueError(f"score() gave a reward of {self._reward}.")
+
+    def hold(self) -> None:
+        last = self._actions[-1].copy() if self._actions else np.zeros_like(self._low)
+        action = np.asarray(self._world.hold(last), dtype=np.float64)
+        if action.shape != last.shape or not np.isfinite(action).all():
+            raise ValueError(f"hold() must return {len(last)} finite numbers, not {action.tolist()}.")
+        self.step(action, held=True)
+
+    def settle(self) -> None:
+        """Let a success that must last, or an object that must come to rest, do so."""
+        for _ in range(max(MIN_SETTLE_TICKS, round(SETTLE_SECONDS * self.spec.control_hz))):
+            if not self.over:
+                self.hold()
+
+    def verdict(self) -> dict[str, Any]:
+        return {
+            "success": self._success,
+            "reward": self._reward,
+            "divergence": self._divergence,
+            "actions": np.array(self._actions, dtype=np.float64).reshape(self.tick, len(self._low)),
+            "held": np.array(self._held, dtype=bool),
+            "final_state_sha256": self._state_sha256(),
+        }
+
+    @property
+    def diverged(self) -> bool:
+        return self._divergence is not None
+
+    def _state_sha256(self) -> str:
+        return hashlib.sha256(np.ascontiguousarray(self._world.state(), dtype="<f8").tobytes()).hexdigest()

@@ -1,0 +1,114 @@
+"""Running `dimos-policy` as a user would, and reading what it leaves."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+import uuid
+from pathlib import Path
+
+import psutil
+
+ROOT = Path(__file__).parents[2]
+PLUGINS = Path(__file__).with_name("plugins")
+REACH = f"{PLUGINS / 'reach_benchmark.py'}:BENCHMARK"
+GOOD_POLICY = "def policy(app: Dimos) -> None:\n    app.skills.approach()\n"
+IDLE_POLICY = "def policy(app: Dimos) -> None:\n    pass\n"
+
+
+def start(*arguments, env=None, cwd=None):
+    """The command, running. `descendants(process)` finds all that it starts, orphans included."""
+    marker = f"/{uuid.uuid4().hex}"
+    # The one variable that even a sandbox's clean environment inherits.
+    libraries = os.pathsep.join(filter(None, [os.environ.get("LD_LIBRARY_PATH"), marker]))
+    process = subprocess.Popen(
+        [sys.executable, "-m", "dimos_policy", *map(str, arguments)],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        env={
+            name: value
+            for name, value in {**os.environ, **(env or {}), "LD_LIBRARY_PATH": libraries}.items()
+            if value is not None
+        },
+        cwd=cwd,
+    )
+    process.marker = marker
+    return process
+
+
+def descendants(process):
+    found = {}
+    for other in psutil.process_iter():
+        try:
+            if other.pid != process.pid and process.marker in other.environ().get("LD_LIBRARY_PATH", ""):
+                found |= {each.pid: each for each in [other, *other.children(recursive=True)]}
+        except psutil.Error:
+            continue
+    return list(found.values())
+
+
+def survivors(process, wait_s=2.0):
+    deadline = time.monotonic() + wait_s
+    while (alive := descendants(process)) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return alive
+
+
+def finish(process, expect=0):
+    """Wait for it, and check its exit code and that it left no process."""
+    stdout, stderr = process.communicate()
+    assert expect is None or process.returncode == expect, f"exit {process.returncode}\n{stdout}\n{stderr}"
+    assert survivors(process) == []
+    return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
+
+
+def command(*arguments, expect=0, env=None, cwd=None):
+    return finish(start(*arguments, env=env, cwd=cwd), expect)
+
+
+def freeze(folder, source, benchmark=REACH, task="near", *flags):
+    """An artifact in `folder`, from source that needs no import of `Dimos`."""
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "source.py").write_text(f"from dimos_runtime import Dimos\n{source}")
+    command(
+        "freeze",
+        folder / "source.py",
+        "--benchmark",
+        benchmark,
+        "--task",
+        task,
+        "--output",
+        folder / "artifact",
+        *flags,
+    )
+    return folder / "artifact"
+
+
+def cells(folder, *codes):
+    """The flags of a scripted agent that plays these cells."""
+    path = folder / "cells.py"
+    path.write_text("".join(f"# %%\n{code}\n" for code in codes))
+    return ["--agent", "script", "--set", f"cells={path}"]
+
+
+def record(run):
+    return json.loads((run / "run.json").read_text())
+
+
+def rows(run, phase=None):
+    every = [json.loads(line) for line in (run / "episodes.jsonl").read_text().splitlines()]
+    return [row for row in every if phase in (None, row["phase"])]
+
+
+def cell_outputs(run, task="near", repeat=0):
+    """The text that each cell gave the agent."""
+    steps = json.loads((run / "tasks" / task / str(repeat) / "trajectory.json").read_text())["steps"]
+    contents = [
+        result["content"] for step in steps for result in step.get("observation", {}).get("results", ())
+    ]
+    return [
+        each if isinstance(each, str) else "".join(part.get("text", "") for part in each) for each in contents
+    ]
