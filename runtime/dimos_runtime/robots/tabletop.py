@@ -1,8 +1,7 @@
 """The blueprint of the tabletop arm."""
 
-from dimos_runtime.blueprint.blueprint import Blueprint
 from dimos_runtime.robots.arm import ArmDescription
-from dimos_runtime.robots.manipulation import Manipulation
+from dimos_runtime.robots.blueprints import arm_blueprint
 
 ARM = ArmDescription(gain=1.2, opening_per_action=0.02)
-BLUEPRINT = Blueprint(Manipulation(ARM))
+BLUEPRINT = arm_blueprint(ARM)

@@ -1,0 +1,10 @@
+"""The stock blueprint of any arm with a parallel gripper."""
+
+from dimos_runtime.blueprint.blueprint import Blueprint
+from dimos_runtime.robots.arm import ArmDescription
+from dimos_runtime.robots.manipulation import Manipulation
+
+
+def arm_blueprint(arm: ArmDescription) -> Blueprint:
+    """Every stock skill, for the arm that `arm` describes."""
+    return Blueprint(Manipulation(arm))
