@@ -1,0 +1,96 @@
+"""The stored results of a suite: the rows of `results.jsonl`, and `summary.json`."""
+
+import json
+from pathlib import Path
+from typing import Literal
+
+from pydantic import ValidationError
+
+from dimos_policy.errors import Refused, invalid
+from dimos_policy.store.files import check_version
+from dimos_policy.store.records import Record
+
+RESULTS_FILE = "results.jsonl"
+SUMMARY_FILE = "summary.json"
+
+CaseStatus = Literal["graded", "invalid", "ungraded", "grader_error", "infrastructure_error"]
+"""`invalid`: the grader could not read the answer. `ungraded`: the case has no grader."""
+
+
+def case_folder(case_id: str) -> str:
+    """Where a case's `trajectory.json` and other files are, within the run."""
+    return f"cases/{case_id}"
+
+
+class CaseResult(Record):
+    schema_version: str = "1.0"
+    case_id: str
+    group: str
+    """Cases that share a group are one draw in an interval. By default, the case's id."""
+    tags: tuple[str, ...] = ()
+    instruction: str = ""
+    status: CaseStatus
+    score: float | None
+    """From 0 to 1. It is 0 unless `graded`, so that no case drops out of a mean, and None if `ungraded`."""
+    passed: bool | None
+    answer: str = ""
+    stop_reason: str
+    """The agent's: answer, max_turns, max_cost, timeout or error."""
+    error: str | None = None
+    earlier_errors: tuple[str, ...] = ()
+    """Why each earlier attempt was lost to infrastructure."""
+    turns: int = 0
+    tool_calls: int = 0
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    cost_usd: float = 0.0
+    """Like the tokens, over all attempts."""
+    duration_seconds: float = 0.0
+
+    @property
+    def folder(self) -> str:
+        return case_folder(self.case_id)
+
+
+class SuiteSummary(Record):
+    """`summary.json`, and `report` in the suite's `run.json`."""
+
+    schema_version: str = "1.0"
+    suite: str
+    planned: int
+    cases: int
+    groups: int
+    passed: int
+    pass_rate: float | None
+    """Over the cases that have a grader. None if there are none, or the run did not finish."""
+    ci95: tuple[float, float] | None
+    """Of the pass rate."""
+    ci_method: str | None
+    mean_score: float | None
+    invalid: int
+    ungraded: int
+    timeouts: int
+    grader_errors: int
+    infrastructure_errors: int
+    prompt_tokens: int
+    completion_tokens: int
+    cost_usd: float
+
+
+def read_results(folder: Path) -> list[CaseResult]:
+    """In the suite's order."""
+    path, rows = folder / RESULTS_FILE, []
+    try:
+        lines = path.read_bytes().splitlines()
+    except OSError as error:
+        raise Refused(f"{path} cannot be read: {error.strerror}. Name the folder of a suite's run.") from None
+    for number, line in enumerate(lines, 1):
+        try:
+            data = json.loads(line)
+            check_version(path, data, CaseResult.model_fields["schema_version"].default)
+            rows.append(CaseResult.model_validate(data))
+        except ValidationError as error:
+            raise invalid(f"{path}, line {number}", error) from None
+        except (ValueError, RecursionError):
+            raise Refused(f"{path}: line {number} is damaged. Restore the file from a copy.") from None
+    return rows
