@@ -72,12 +72,18 @@ class Agent(BaseModel, ABC):
         """Raise `Refused` if something is missing, before any work is done."""
 
     def describe(self) -> dict[str, Any]:
-        """For the record: `name`, the settings, `version`, and `scripted` if no model makes the choices."""
+        """For the record: `name`, the settings, `version`, and `scripted` if no model makes the choices.
+
+        `external` marks an agent that we do not confine. It takes one run at a time.
+        """
         return {"name": self.name, **self.model_dump(mode="json")}
 
     def secret_names(self) -> tuple[str, ...]:
         """The environment variables that no other process of a run may be given."""
         return ()
+
+    def close(self) -> None:
+        """No more runs follow. It may be called more than once."""
 
     @abstractmethod
     def run(self, prompt: Prompt, tools: Sequence[Tool], limits: Limits) -> AgentResult:
