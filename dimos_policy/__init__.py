@@ -1,17 +1,21 @@
 """Evaluate agent-written robot policies."""
 
-from dimos_policy.errors import InfrastructureError, Refused
-from dimos_policy.evaluations.benchmark import Benchmark
-from dimos_policy.evaluations.evaluation import (
-    ArtifactReference,
-    Evaluation,
-    EvaluationContext,
-    EvaluationReport,
-    ExplorationOutcome,
-    PolicyArtifact,
-    PolicyExecution,
-    SummaryItem,
-)
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from dimos_policy.errors import InfrastructureError, Refused
+    from dimos_policy.evaluations.benchmark import Benchmark
+    from dimos_policy.evaluations.evaluation import (
+        ArtifactReference,
+        Evaluation,
+        EvaluationContext,
+        EvaluationReport,
+        ExplorationOutcome,
+        PolicyArtifact,
+        PolicyExecution,
+        SummaryItem,
+    )
 
 __all__ = [
     "ArtifactReference",
@@ -26,3 +30,17 @@ __all__ = [
     "Refused",
     "SummaryItem",
 ]
+
+# A public name is looked for in these, in turn, when it is first used. Workers and `repl exec` need none.
+_HOMES = ("errors", "evaluations.benchmark", "evaluations.evaluation")
+
+
+def __getattr__(name: str) -> Any:
+    for home in _HOMES if name in __all__ else ():
+        if (found := getattr(importlib.import_module(f"{__name__}.{home}"), name, None)) is not None:
+            return found
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from typing import TYPE_CHECKING
 
-from pydantic import ValidationError
+if TYPE_CHECKING:
+    from pydantic import ValidationError
 
 
 class Refused(Exception):
@@ -28,7 +30,7 @@ def unknown(kind: str, name: object, valid: Iterable[str]) -> Refused:
     return Refused(f"Unknown {kind} {name!r}.{hint} Choose from: {listed or 'none'}.")
 
 
-def invalid(source: str, error: ValidationError, keys: Iterable[str] = ()) -> Refused:
+def invalid(source: str, error: "ValidationError", keys: Iterable[str] = ()) -> Refused:
     """The refusal of settings that a model rejected. `keys` are offered in place of an unknown one."""
     lines = []
     for problem in error.errors():

@@ -1,40 +1,59 @@
 """The commands, and the exit codes."""
 
+import importlib
 import signal
 import sys
-from importlib.metadata import version
 from typing import Annotated
 
 import typer
 
-from dimos_policy.cli import evaluate, install, plugin, policies, repl, review
 from dimos_policy.errors import InfrastructureError, Refused
 
-app = typer.Typer(
-    no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
-)
-evaluations = typer.Typer(no_args_is_help=True, help="Run and list evaluations.", rich_markup_mode=None)
+# The modules that each command needs. Only those are imported, so that a small command starts fast.
+_MODULES = {
+    "demo": ("evaluate",),
+    "eval": ("evaluate",),
+    **dict.fromkeys(("freeze", "replay", "api"), ("policies",)),
+    "repl": ("repl",),
+    **dict.fromkeys(("report", "verify", "compare", "export"), ("review",)),
+    "plugin": ("plugin",),
+    **dict.fromkeys(("setup", "doctor"), ("install",)),
+}
 
-app.command("demo")(evaluate.demo)
-app.add_typer(evaluations, name="eval")
-evaluations.command("run")(evaluate.run)
-evaluations.command("list")(evaluate.list_)
-app.command("freeze")(policies.freeze)
-app.command("replay")(policies.replay)
-app.command("api")(policies.api)
-for module in (repl, review, plugin):
-    module.register(app)
-app.command("setup")(install.setup)
-app.command("doctor")(install.doctor)
+
+def build_app(command: str | None = None) -> typer.Typer:
+    """With every command, unless `command` names one."""
+    app = typer.Typer(
+        no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+    )
+    app.callback()(_root)
+    everything = dict.fromkeys(name for names in _MODULES.values() for name in names)
+    for name in _MODULES.get(command or "", everything):
+        module = importlib.import_module(f"dimos_policy.cli.{name}")
+        if name == "evaluate":
+            evaluations = typer.Typer(
+                no_args_is_help=True, help="Run and list evaluations.", rich_markup_mode=None
+            )
+            app.command("demo")(module.demo)
+            app.add_typer(evaluations, name="eval")
+            evaluations.command("run")(module.run)
+            evaluations.command("list")(module.list_)
+        elif name == "policies":
+            for each in ("freeze", "replay", "api"):
+                app.command(each)(getattr(module, each))
+        else:
+            module.register(app)
+    return app
 
 
 def _print_version(wanted: bool) -> None:
     if wanted:
+        from importlib.metadata import version
+
         print(f"dimos-policy {version('dimos-policy')}")
         raise typer.Exit
 
 
-@app.callback()
 def _root(
     _: Annotated[
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
@@ -50,7 +69,9 @@ def main() -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _interrupt)
     try:
-        app(prog_name="dimos-policy")
+        build_app(next(iter(sys.argv[1:]), None))(prog_name="dimos-policy")
+    except KeyboardInterrupt:
+        sys.exit(130)
     except Refused as refusal:
         print(refusal, file=sys.stderr)
         sys.exit(2)

@@ -34,3 +34,8 @@ def doctor(as_json: options.Json = False) -> None:
                 print(f"{'':<{width + 11}}Needed for {each.needed_for}. Fix: {each.fix}")
     if any(not each.ok and each.needed_for == machine.ESSENTIAL for each in findings):
         raise typer.Exit(1)
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(setup)
+    app.command()(doctor)

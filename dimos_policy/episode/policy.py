@@ -3,6 +3,7 @@
 import contextlib
 import math
 import os
+import shutil
 import signal
 import socket
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from dimos_policy.store.artifact import Artifact
 from dimos_runtime.client.trial import Status
 
 _POLL_SECONDS = 0.05
+_FULL_DISK_BYTES = 64 << 10
 # A fixed list, since a template imports these unconfined. Other imports work too, and are paid per episode.
 _PRELOADABLE = """
     numpy.linalg numpy.fft PIL.Image scipy.cluster.hierarchy scipy.interpolate scipy.linalg scipy.ndimage
@@ -70,6 +72,8 @@ def run_policy(
             fault = (
                 fault or _passed_cap(process, scratch, cpu_seconds, timeout_s) or _judge(report, exit_code)
             )
+            if fault and shutil.disk_usage(folder).free < _FULL_DISK_BYTES and not over_quota(scratch):
+                raise InfrastructureError("The disk that holds temporary files is full.")
             return PolicyRun(fault, report, read_output(process.output, KEPT_OUTPUT_BYTES))
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import math
 import os
 import socket
 import time
@@ -23,6 +24,8 @@ from dimos_runtime.wire.channel import Channel
 from dimos_runtime.wire.errors import Closed, Malformed
 
 _SILENCE_MARGIN_S = 5.0
+_CPU_MARGIN_S = 1.0
+_BUSY_S = 0.2
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,8 @@ class Stage:
         self._control = control
         self._pulse = pulse
         self._last_heard = time.monotonic()
+        self._last_cpu = 0.0
+        self._cpu_limit = math.inf
         self._report: Report | None = None
 
     def connect(self) -> Dimos:
@@ -79,11 +84,12 @@ class Stage:
         self.end()
         return self.world.finish(settle)
 
-    def await_start(self) -> None:
+    def await_start(self, cpu_limit: float) -> None:
         while not self._control.ready(0.5):
             self._check_pulse()
         if self.report(0) is not None:
             raise self._lost("ended before its client started")
+        self._cpu_limit = cpu_limit
 
     def _hear(self, wait_s: float) -> Any:
         if not self._control.ready(wait_s):
@@ -95,12 +101,21 @@ class Stage:
             raise self._lost("failed") from None
 
     def _check_pulse(self) -> None:
+        cpu_seconds = self.blueprint.cpu_seconds()
         with contextlib.suppress(BlockingIOError):
             if os.read(self._pulse, 1 << 16):
                 self._last_heard = time.monotonic()
-        if not self.blueprint.alive and not self._control.ready(0):
-            raise self._lost("died")
-        if time.monotonic() - self._last_heard > self.world.timeout_s + _SILENCE_MARGIN_S:
+        if cpu_seconds is None:
+            if not self._control.ready(0):
+                raise self._lost("died")
+        elif cpu_seconds > self._cpu_limit + _CPU_MARGIN_S:
+            # A skill is deep in compiled code, where the blueprint cannot stop it. That earns no retry.
+            self.blueprint.stop()
+            detail = f"The policy's skill calls used more than {self._cpu_limit:g} s of CPU."
+            self._report = Report("timed_out", detail, [])
+        elif math.isfinite(self._cpu_limit) and cpu_seconds > self._last_cpu + _BUSY_S:
+            self._last_heard, self._last_cpu = time.monotonic(), cpu_seconds
+        elif time.monotonic() - self._last_heard > self.world.timeout_s + _SILENCE_MARGIN_S:
             raise self._lost(f"did not answer within {self.world.timeout_s:g} s")
 
     def _lost(self, what: str) -> InfrastructureError:
@@ -111,6 +126,7 @@ class Stage:
 def open_stage(task: Task, seed: int, memory: Path, policy_timeout_s: float | None = None) -> Iterator[Stage]:
     """Record to `memory`. Without `policy_timeout_s` the client is not a policy, and may think for ever."""
     template = warm(task.blueprint_recipe())
+    cpu_limit = math.inf if policy_timeout_s is None else skill_cpu_s(policy_timeout_s)
     with contextlib.ExitStack() as stack:
         world = stack.enter_context(open_world(task, seed))
         control, their_control = map(stack.enter_context, socket.socketpair())
@@ -124,7 +140,7 @@ def open_stage(task: Task, seed: int, memory: Path, policy_timeout_s: float | No
             "max_calls": max_calls(world.spec.horizon),
             "max_recorded_bytes": MAX_RECORDED_BYTES,
             "patience": None if policy_timeout_s is None else patience_s(policy_timeout_s),
-            "cpu_seconds": float("inf") if policy_timeout_s is None else skill_cpu_s(policy_timeout_s),
+            "cpu_seconds": cpu_limit,
         }
         theirs = (their_control, world.link.socket, their_client, their_pulse)
         blueprint = template.fork(arguments, [end.fileno() for end in theirs])
@@ -134,5 +150,5 @@ def open_stage(task: Task, seed: int, memory: Path, policy_timeout_s: float | No
             if end is not their_client or policy_timeout_s is None:
                 end.close()
         stage = Stage(world, blueprint, Channel(control), client, pulse.fileno(), memory)
-        stage.await_start()
+        stage.await_start(cpu_limit)
         yield stage

@@ -1,6 +1,7 @@
 """Episodes as jobs of a run: skipping the finished, journalling the rest."""
 
 import json
+import random
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -65,7 +66,9 @@ def run_episodes(
             if episode.artifact is None:
                 _record(episode, None, directory)
                 advance()
-        jobs = (episode.job(services) for episode in pending.values() if episode.artifact is not None)
+        # In order, a policy could tell its seed from how many processes had been started before it.
+        order = random.SystemRandom().sample(list(pending.values()), len(pending))
+        jobs = (episode.job(services) for episode in order if episode.artifact is not None)
         for finished in services.pool.run(jobs):
             _record(pending[finished.job.key], finished, directory)
             advance()

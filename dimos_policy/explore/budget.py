@@ -25,6 +25,8 @@ class TrialBudget:
         self._run = run
         self._pool = pool
         self._folder = run.path / assignment.folder
+        # A resumed agent that retraces its steps, as a script does, gets the trials that it already had.
+        self._earlier = list(range(1, self.used + 1))
 
     @property
     def used(self) -> int:
@@ -66,6 +68,13 @@ class TrialBudget:
 
     def _submit(self, files: dict[str, bytes], shelf: Path) -> list[Any]:
         assignment, most = self._assignment, self._assignment.max_trials
+        if self._earlier and self.artifact(self._earlier[0]).files == files:
+            number = self._earlier.pop(0)
+            note = (
+                f"This is trial {number}, from before the interruption. No trial was spent; {self.left} left."
+            )
+            return [_shelve(self._trial(number), number, shelf), note]
+        self._earlier.clear()
         if self.left <= 0:
             raise Refused(
                 f"All {most} trials are spent. The policy of trial {self.chosen} will be scored, "

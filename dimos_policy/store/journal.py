@@ -4,6 +4,7 @@ import json
 import os
 import threading
 from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,40 +13,56 @@ from dimos_policy.store.files import check_version, sync_folder
 
 _VERSION = "1.0"
 
-Entries = dict[str, dict[str, Any]]
-"""By kind, then by key. A later entry replaces an earlier one of the same kind and key."""
 
-
-def read_journal(path: Path) -> tuple[Entries, int]:
-    """The entries, and how many bytes hold them. A torn last row is left out."""
-    entries: Entries = defaultdict(dict)
+def read_journal(path: Path) -> tuple[dict[str, dict[str, Any]], int]:
+    """The entries by kind and key, and how many bytes hold them."""
+    entries: dict[str, dict[str, Any]] = defaultdict(dict)
     size = 0
+    for row, start, length in _rows(path):
+        if start:
+            entries[row["kind"]][row["key"]] = row["data"]
+        size = start + length
+    return entries, size
+
+
+def _rows(path: Path) -> Iterator[tuple[Any, int, int]]:
+    """Each row, with where it starts and its length. A torn last row is left out."""
+    start = 0
     with path.open("rb") as file:
         for number, line in enumerate(file, 1):
             try:
                 row = json.loads(line if line.endswith(b"\n") else b"")
                 if number == 1:
                     check_version(path, row, _VERSION)
-                else:
-                    entries[row["kind"]][row["key"]] = row["data"]
+                elif not (isinstance(row["kind"], str) and isinstance(row["key"], str) and "data" in row):
+                    raise ValueError
             except (ValueError, KeyError, TypeError, RecursionError):
                 if file.read(1):
                     raise Refused(
                         f"{path}: line {number} is damaged. Restore the file from a copy."
                     ) from None
-                break
-            size += len(line)
-    return entries, size
+                return
+            yield row, start, len(line)
+            start += len(line)
 
 
 class Journal:
-    """An entry is on disk when `add` returns. Safe to share between threads."""
+    """An entry is on disk when `add` returns, and replaces any of the same kind and key. Thread-safe.
+
+    Only each entry's place in the file is kept in memory.
+    """
 
     def __init__(self, path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
-        self._file = path.open("ab", buffering=0)
+        path.touch()
         self._lock = threading.Lock()
-        self._entries, self._size = read_journal(path)
+        self._places: dict[str, dict[str, tuple[int, int]]] = defaultdict(dict)
+        self._size = 0
+        for row, start, length in _rows(path):
+            if start:
+                self._places[row["kind"]][row["key"]] = (start, length)
+            self._size = start + length
+        self._file = path.open("a+b", buffering=0)
         self._file.truncate(self._size)
         if self._size == 0:
             self._append({"schema_version": _VERSION})
@@ -53,30 +70,38 @@ class Journal:
 
     def add(self, kind: str, key: str, data: Any) -> None:
         with self._lock:
-            self._append({"kind": kind, "key": key, "data": data})
-            self._entries[kind][key] = data
+            self._places[kind][key] = self._append({"kind": kind, "key": key, "data": data})
 
     def get(self, kind: str, key: str) -> Any:
         """None if there is no such entry."""
         with self._lock:
-            return self._entries[kind].get(key)
+            place = self._places[kind].get(key)
+            return None if place is None else self._read(*place)
 
     def all(self, kind: str, prefix: str = "") -> dict[str, Any]:
         with self._lock:
-            return {key: data for key, data in self._entries[kind].items() if key.startswith(prefix)}
+            return {
+                key: self._read(*place) for key, place in self._places[kind].items() if key.startswith(prefix)
+            }
 
     def close(self) -> None:
         self._file.close()
 
-    def _append(self, row: dict[str, Any]) -> None:
+    def _read(self, start: int, length: int) -> Any:
+        return json.loads(os.pread(self._file.fileno(), length, start))["data"]
+
+    def _append(self, row: dict[str, Any]) -> tuple[int, int]:
         line = json.dumps(row, separators=(",", ":"), allow_nan=False).encode() + b"\n"
+        start = self._size
         try:
             written = 0
             while written < len(line):
                 written += self._file.write(line[written:])
             os.fsync(self._file.fileno())
+            self._size += len(line)
         except BaseException:
             # Half a row, from a full disk or an interrupt, must not end up in the middle of the file.
-            self._file.truncate(self._size)
+            self._size = start
+            self._file.truncate(start)
             raise
-        self._size += len(line)
+        return start, len(line)

@@ -46,6 +46,8 @@ def check_output(output: Path, resume: bool = False) -> Path:
                 f"--output {output} cannot be replaced by the finished run. Name a new directory in it."
             )
         partial = partial_of(path)
+        if partial.is_dir():
+            os.close(_lock(partial))
         if _is_used(partial) and not (partial / JOURNAL_FILE).is_file():
             raise Refused(f"{partial} is in the way, and is not a run. Move it, or name another --output.")
         if _is_used(partial) and (not resume or _is_used(path)):
@@ -64,6 +66,17 @@ def _is_used(folder: Path) -> bool:
     return folder.exists() and (not folder.is_dir() or any(folder.iterdir()))
 
 
+def _lock(folder: Path) -> int:
+    """The lock is on the folder itself, so it follows the renames and ends with the process."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(descriptor)
+        raise Refused(f"Another process is writing {folder}. Wait for it, or stop it first.") from None
+    return descriptor
+
+
 class RunDirectory:
     """The one writer of a run. `output` has passed `check_output`; a failed run there is taken back."""
 
@@ -74,19 +87,13 @@ class RunDirectory:
         published = _is_used(output)
         if not published:
             self.path.mkdir(parents=True, exist_ok=True)
-        # The lock is on the folder itself, so it follows the renames and ends with the process.
-        self._lock = os.open(output if published else self.path, os.O_RDONLY)
+        self._lock = _lock(output if published else self.path)
         try:
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             if published:
                 output.rename(self.path)
             self.journal = Journal(self.path / JOURNAL_FILE)
-        except BaseException as error:
+        except BaseException:
             os.close(self._lock)
-            if isinstance(error, BlockingIOError):
-                raise Refused(
-                    f"Another process is writing {self.path}. Wait for it, or stop it first."
-                ) from None
             raise
 
     def write(self, folder: str, files: Mapping[str, bytes]) -> None:

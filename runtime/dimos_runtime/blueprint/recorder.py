@@ -9,11 +9,13 @@ from numpy.typing import NDArray
 from dimos_runtime.blueprint.ending import Ending
 from dimos_runtime.blueprint.link import Readings
 from dimos_runtime.memory.writer import MemoryWriter
+from dimos_runtime.wire.codec import encode
 from dimos_runtime.wire.frame import Frame
 
 STREAMS = ("readings", "action", "skill_calls", "color_image", "depth_image")
 
 _MAX_ITEMS, _MAX_TEXT, _MAX_DEPTH = 16, 300, 3
+_MAX_TRACE_BYTES = 16 << 20
 
 
 class Recorder:
@@ -24,7 +26,7 @@ class Recorder:
         self._writer = MemoryWriter(path)
         self._control_hz = control_hz
         self._max_bytes = max_bytes
-        self._bytes = 0
+        self._bytes = self._trace_bytes = 0
 
     def tick(self, tick: int, action: NDArray[np.float64] | None, readings: Readings) -> None:
         self._count(sum(value.nbytes for value in readings.values()))
@@ -37,6 +39,9 @@ class Recorder:
         self._writer.append_frame(tick / self._control_hz, frame, {"camera": camera, "tick": tick})
 
     def call(self, call: dict[str, Any]) -> None:
+        self._trace_bytes += len(encode(call))
+        if self._trace_bytes > _MAX_TRACE_BYTES:
+            raise Ending("broke_rule", f"The trace of skill calls passed {_MAX_TRACE_BYTES >> 20} MiB.")
         self.calls.append(call)
         self._writer.append(
             "skill_calls", call["start_tick"] / self._control_hz, call, tags={"skill": call["skill"]}
@@ -59,7 +64,7 @@ class Recorder:
 def sketch(value: object, depth: int = 0) -> Any:
     """A value as a little JSON: small things whole, large things by their size."""
     if isinstance(value, np.ndarray | np.generic):
-        return sketch(value.tolist(), depth) if value.size <= _MAX_ITEMS else f"<array {value.shape}>"
+        return sketch(value.tolist(), depth) if 0 < value.size <= _MAX_ITEMS else f"<array {value.shape}>"
     if isinstance(value, float):
         return round(value, 4) if np.isfinite(value) else str(value)
     if value is None or isinstance(value, bool | int):

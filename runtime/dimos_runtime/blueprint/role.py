@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import resource
 import signal
 import sys
 import time
@@ -17,6 +18,7 @@ from dimos_runtime.process.loading import load
 from dimos_runtime.wire.channel import MAX_CALL_BYTES, Channel
 
 _BEAT_SECONDS = 0.25
+_SKILL_MEMORY_BYTES = 8 << 30
 
 
 class BlueprintRole:
@@ -34,6 +36,7 @@ class BlueprintRole:
         host, link = Channel(descriptors[0]), Channel(descriptors[1])
         client = Channel(descriptors[2], MAX_CALL_BYTES, self._description.records.get)
         pulse = _Pulse(descriptors[3], arguments["cpu_seconds"])
+        _bound_memory()
         spec = arguments["spec"]
         recorder = Recorder(arguments["memory"], spec.control_hz, arguments["max_recorded_bytes"])
         try:
@@ -56,6 +59,14 @@ class BlueprintRole:
             recorder.close()
             sys.stdout.flush()
             host.send({"reason": ending.reason, "detail": ending.detail, "calls": recorder.calls})
+
+
+def _bound_memory() -> None:
+    """A skill asked for an enormous array raises `MemoryError` in the policy, and does not get us killed."""
+    with contextlib.suppress(OSError, ValueError), open("/proc/self/statm") as file:
+        in_use = int(file.read().split()[5]) * resource.getpagesize()
+        _, hard = resource.getrlimit(resource.RLIMIT_DATA)
+        resource.setrlimit(resource.RLIMIT_DATA, (in_use + _SKILL_MEMORY_BYTES, hard))
 
 
 class _Pulse:

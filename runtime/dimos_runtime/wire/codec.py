@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+import math
 import struct
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -68,7 +69,7 @@ def decode(data: bytes | bytearray, records: RecordTypes | None = None) -> Any:
     """Raises `Malformed`. `records` gives the dataclass for a name; others than ours are otherwise refused."""
     try:
         return _decode(data, records, 0)
-    except (ValueError, TypeError, IndexError, OverflowError, struct.error, msgpack.UnpackException) as error:
+    except Exception as error:  # noqa: BLE001 - A record's constructor may raise anything at a sender's fields.
         raise Malformed(f"not a valid message ({str(error)[:200] or type(error).__name__})") from None
 
 
@@ -112,4 +113,7 @@ def _pack_array(array: np.ndarray[Any, Any]) -> bytes:
 def _unpack_array(payload: bytes) -> np.ndarray[Any, Any]:
     code, ndim = payload[0], payload[1]
     shape = struct.unpack_from(f"<{ndim}I", payload, 2)
+    # An empty array takes no bytes whatever its shape, and its `tolist()` takes as many as it says.
+    if 0 in shape and math.prod(max(side, 1) for side in shape) > MAX_ITEMS:
+        raise ValueError("an empty array of enormous shape")
     return np.frombuffer(payload, _DTYPES[code], offset=2 + 4 * ndim).reshape(shape).copy()
