@@ -298,6 +298,7 @@ def test_a_subclass_on_an_own_folder_is_scored_its_way_and_every_departure_is_ma
         ("libero_object/-1", {}, "libero_object/0 to libero_object/9"),
         ("libero_object", {}, "libero_object/0 to libero_object/9"),
         (TASK, {"exact": "no"}, "exact must be true or false"),
+        (TASK, {"exakt": False}, "Unknown option 'exakt'. Choose from: bddl_dir"),
         (TASK, {"image_size": 0}, "image_size must be"),
         (TASK, {"states_dir": "x"}, "Set bddl_dir as well"),
         (TASK, {"bddl_dir": "no-such-folder"}, "no-such-folder is not a folder"),

@@ -53,7 +53,12 @@ class Libero(World):
         states_dir: str | None = None,
         exact: bool = True,
         image_size: int = _IMAGE_SIZE,
+        **unknown: object,
     ) -> None:
+        if unknown:
+            raise ValueError(
+                f"Unknown option {min(unknown)!r}. Choose from: bddl_dir, states_dir, exact, image_size."
+            )
         _check_options(bddl_dir, states_dir, exact, image_size)
         versions = require_simulator()
         # These import the simulator, which is only now known to be there.
