@@ -17,11 +17,14 @@ REPEATABLE = {
 _SECRET = re.compile(r"API_?KEY|_KEY$|TOKEN|SECRET|PASSWORD|CREDENTIAL", re.IGNORECASE)
 # These choose a CPU's numerical kernels, and so the last bits of a result.
 _NUMERICS = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "NPY_DISABLE_CPU_FEATURES")
+# A variable that was once named as a secret stays one, also for the templates that the host itself starts.
+_named_secrets: set[str] = set()
 
 
 def trusted_environment(secrets: Iterable[str] = ()) -> dict[str, str]:
     """For workers, worlds and blueprints: the user's own, without keys."""
-    values = {os.environ[name] for name in secrets if os.environ.get(name)}
+    _named_secrets.update(secrets)
+    values = {os.environ[name] for name in _named_secrets if os.environ.get(name)}
     kept = {
         name: value for name, value in os.environ.items() if not (_SECRET.search(name) or value in values)
     }

@@ -27,9 +27,31 @@ export function connect(socket) {
     });
 }
 
+/** A `fetch` that reports each request's body and its response to the host. Headers hold the key, and are left out. */
+export function overheard(fetch, ask) {
+  let count = 0;
+  return async (input, init) => {
+    const id = count++;
+    const tell = (news) => ask({ type: "traffic", id, ...news });
+    const url = String(input.url ?? input).split("?")[0];
+    await tell({ url, request: await (init?.body ? new Response(init.body).text() : input.clone?.().text()) ?? "" });
+    const response = await fetch(input, init);
+    await tell({ status: response.status });
+    if (!response.body) return response;
+    const decoder = new TextDecoder();
+    const copier = new TransformStream({
+      async transform(chunk, controller) {
+        await tell({ text: decoder.decode(chunk, { stream: true }) });
+        controller.enqueue(chunk);
+      },
+    });
+    return new Response(response.body.pipeThrough(copier), response);
+  };
+}
+
 /** Registers the host's tools with `pi`, and reports Pi's events to the host. */
 export async function bridge(pi, ask) {
-  const { system, prompt, tools } = await ask({ type: "start" });
+  const { system, prompt, tools, overhear } = await ask({ type: "start" });
 
   for (const tool of tools) {
     pi.registerTool({
@@ -44,7 +66,11 @@ export async function bridge(pi, ask) {
   }
 
   // Pi's own system prompt names its working directory, which differs on every run.
-  pi.on("before_agent_start", () => ({ systemPrompt: system }));
+  pi.on("before_agent_start", () => {
+    // Pi installs a `fetch` of its own as it starts, so this cannot be done earlier.
+    if (overhear) globalThis.fetch = overheard(globalThis.fetch, ask);
+    return { systemPrompt: system };
+  });
 
   pi.on("message_end", async ({ message }) => {
     // Pi's command line would expand a leading slash, and put every image after the text.

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -60,6 +61,10 @@ class World(ABC):
     def hold(self, last_action: NDArray[np.float64]) -> NDArray[np.float64]:
         """The action that means "stay", given the last one applied (zeros before the first)."""
         return np.zeros_like(last_action)
+
+    def facts(self) -> dict[str, Any]:
+        """Privileged. What a suite's grader may know at the end: numbers, strings, arrays, lists and dicts."""
+        return {}
 
     def close(self) -> None:  # noqa: B027
         """Release anything that would outlive the process."""

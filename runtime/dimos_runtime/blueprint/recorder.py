@@ -38,6 +38,11 @@ class Recorder:
         self._count(frame.rgb.nbytes + frame.depth.nbytes)
         self._writer.append_frame(tick / self._control_hz, frame, {"camera": camera, "tick": tick})
 
+    def message(self, tick: int, stream: str, value: object) -> None:
+        """Of a stream of the blueprint's own. Raises `TypeError` or `ValueError` if Memory2 cannot hold it."""
+        self._count(len(encode(value)))
+        self._writer.append(stream, tick / self._control_hz, value)
+
     def call(self, call: dict[str, Any]) -> None:
         self._trace_bytes += len(encode(call))
         if self._trace_bytes > _MAX_TRACE_BYTES:

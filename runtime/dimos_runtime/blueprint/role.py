@@ -6,11 +6,13 @@ import resource
 import signal
 import sys
 import time
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from dimos_runtime.blueprint.blueprint import Blueprint, attach
 from dimos_runtime.blueprint.description import Description
 from dimos_runtime.blueprint.ending import Ending
+from dimos_runtime.blueprint.module import Module
 from dimos_runtime.blueprint.recorder import STREAMS, Recorder
 from dimos_runtime.blueprint.remote_world import RemoteWorld
 from dimos_runtime.blueprint.service import Service
@@ -32,6 +34,15 @@ class BlueprintRole:
     def describe(self) -> dict[str, Any]:
         return self._api
 
+    def _start(
+        self, world: RemoteWorld, recorder: Recorder, beat: Callable[[], None], arguments: dict[str, Any]
+    ) -> Mapping[str, Module]:
+        """The modules to serve."""
+        return attach(self._blueprint, world)
+
+    def _stop(self) -> None:
+        """After this, nothing may touch the world or the recording."""
+
     def run(self, arguments: dict[str, Any], descriptors: list[int]) -> None:
         host, link = Channel(descriptors[0]), Channel(descriptors[1])
         client = Channel(descriptors[2], MAX_CALL_BYTES, self._description.records.get)
@@ -41,7 +52,7 @@ class BlueprintRole:
         recorder = Recorder(arguments["memory"], spec.control_hz, arguments["max_recorded_bytes"])
         try:
             world = RemoteWorld(link, spec, recorder, arguments["call_timeout"], pulse.beat)
-            modules = attach(self._blueprint, world)
+            modules = self._start(world, recorder, pulse.beat, arguments)
             recorder.flush()
             host.send(None)
             with pulse:
@@ -56,6 +67,7 @@ class BlueprintRole:
                     beat=pulse.beat,
                 ).run()
         except Ending as ending:
+            self._stop()
             recorder.close()
             sys.stdout.flush()
             host.send({"reason": ending.reason, "detail": ending.detail, "calls": recorder.calls})

@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
 from dimos_runtime.blueprint.ending import Ending
-from dimos_runtime.blueprint.link import WorldLink
 from dimos_runtime.blueprint.module import Module, offered
 from dimos_runtime.blueprint.recorder import Recorder, sketch
+from dimos_runtime.blueprint.remote_world import RemoteWorld
 from dimos_runtime.wire.channel import Channel
 from dimos_runtime.wire.codec import encode
 from dimos_runtime.wire.errors import Closed, EpisodeOver, Malformed, pack_error
@@ -27,7 +27,7 @@ class Service:
         client: Channel,
         api: dict[str, Any],
         modules: Mapping[str, Module],
-        world: WorldLink,
+        world: RemoteWorld,
         recorder: Recorder,
         *,
         max_calls: int,
@@ -90,6 +90,9 @@ class Service:
             case ["flush"]:
                 self._recorder.flush()
                 return encode([self._world.tick, None, None])
+            case ["hold"] if self._patience is None:
+                readings = self._world.hold()
+                return encode([self._world.tick, None, readings])
             case ["leave", None]:
                 raise Ending("returned")
             case ["leave", str(error)]:
