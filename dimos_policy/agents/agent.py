@@ -46,6 +46,8 @@ class Limits:
     """Told of each finished step, so that it survives a crash."""
     on_usage: Callable[[Usage], None] = lambda usage: None
     """Told of each model call's usage as soon as it is known, before the call's tools run."""
+    on_exchange: Callable[[Mapping[str, Any]], None] | None = None
+    """If set, told of each request to the provider and its response, as they were sent, less any key."""
 
 
 @dataclass(frozen=True)

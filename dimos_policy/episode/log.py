@@ -1,11 +1,15 @@
 """An episode's `log.jsonl`: prints, skill calls and the ending, in order of simulated time."""
 
+import itertools
 import json
 import re
 from collections.abc import Iterator
 from typing import Any
 
+from dimos_runtime.client.calls import CALL_FIELDS, SkillCall
 from dimos_runtime.guest.policy import TICK_MARK
+
+MIN_SNAPSHOTS, MAX_SNAPSHOTS = 9, 18
 
 _VERSION = "1.0"
 _STAMP = re.compile(f"{TICK_MARK}([0-9]{{1,9}}){TICK_MARK}")
@@ -21,6 +25,23 @@ def episode_log(
     )
     records.append({"tick": steps, "module": "episode", "event": ending})
     return "".join(json.dumps(record) + "\n" for record in [{"schema_version": _VERSION}, *records]).encode()
+
+
+def telling_ticks(log: bytes, steps: int) -> list[int]:
+    """The ticks worth a picture: the start, the end, and both ends of skill calls, those that failed first.
+
+    Too many are thinned evenly. Too few are filled out, by halving the longest gap.
+    """
+    records = map(json.loads, log.splitlines())
+    calls = [SkillCall(*(each["call"][name] for name in CALL_FIELDS)) for each in records if "call" in each]
+    ticks = {0, steps}
+    for group in ([call for call in calls if call.failed], calls):
+        wanted = sorted({tick for call in group for tick in (call.start_tick, call.end_tick)} - ticks)
+        room = min(MAX_SNAPSHOTS - len(ticks), len(wanted))
+        ticks.update(wanted[index * len(wanted) // room] for index in range(room))
+    while len(ticks) < min(MIN_SNAPSHOTS, steps + 1):
+        ticks.add(sum(max(itertools.pairwise(sorted(ticks)), key=lambda gap: gap[1] - gap[0])) // 2)
+    return sorted(ticks)
 
 
 def _printed(output: str, steps: int) -> Iterator[dict[str, Any]]:

@@ -32,7 +32,8 @@ def explore(
     if finished := finished_exploration(run, assignment.task, assignment.repeat):
         return finished
     budget = TrialBudget(assignment, run, pool)
-    with contextlib.closing(SessionLog(run, assignment.key, assignment.folder)) as log:
+    scripted = bool(agent.describe().get("scripted"))
+    with contextlib.closing(SessionLog(run, assignment.key, assignment.folder, scripted)) as log:
         try:
             result = _let_agent_work(assignment, agent, limits, budget, log)
             stop_reason, error, answer = result.stop_reason, result.error, result.answer
@@ -86,5 +87,5 @@ def _let_agent_work(
         prompt = write_prompt(assignment, left if log.turns else limits, trials, source)
         result = log.run(agent, prompt, [repl.tool], limits)
     if result.stop_reason == "timeout" and not log.turns:
-        raise InfrastructureError(f"The agent gave no reply at all within {limits.timeout_s:g} s.")
+        raise InfrastructureError(f"The agent gave no reply at all within {log.seconds:.0f} s.")
     return result

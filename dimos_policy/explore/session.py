@@ -21,8 +21,11 @@ def spend(run: RunDirectory, key: str = "") -> Usage:
 class SessionLog:
     """Continues the sessions that an earlier process began under the same key."""
 
-    def __init__(self, run: RunDirectory, key: str, folder: str) -> None:
+    def __init__(self, run: RunDirectory, key: str, folder: str, afresh: bool = False) -> None:
+        """`afresh` is for a script, which plays from its first cell again."""
         self._run, self._key, self._folder = run, key, folder
+        if afresh:
+            self.discard()
         self._journal = Journal(run.path / folder / _STEPS_FILE)
         self._seconds_before = max(self._journal.all("seconds").values(), default=0.0)
         self._began = time.monotonic()

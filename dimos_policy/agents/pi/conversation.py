@@ -9,6 +9,7 @@ from typing import Any
 
 from dimos_policy.agents.agent import Limits, Prompt, StopReason, Tool
 from dimos_policy.agents.pi.redaction import Redactor
+from dimos_policy.agents.pi.traffic import Traffic
 from dimos_policy.store.steps import Content, Image, Step, ToolCall, Usage
 
 _log = logging.getLogger(__name__)
@@ -31,6 +32,7 @@ class Conversation:
         self._tools = {tool.name: tool for tool in tools}
         self._limits = limits
         self._redactor = redactor
+        self._traffic = Traffic(limits.on_exchange, redactor)
         self._deadline = time.monotonic() + limits.timeout_s
         self._open: Step | None = None
         self._results: list[dict[str, Any]] = []
@@ -55,6 +57,8 @@ class Conversation:
                 return self._start()
             case "before_model":
                 self._check_budget()
+            case "traffic":
+                self._traffic.hear(request)
             case "reply":
                 return {"message": self._reply(request["message"])}
             case "call":
@@ -73,6 +77,7 @@ class Conversation:
 
     def close_step(self) -> Step | None:
         """Record the reply in hand, if there is one, with the results that it has so far."""
+        self._traffic.flush()
         step, self._open = self._open, None
         if step is None:
             return None
@@ -89,7 +94,8 @@ class Conversation:
             {"name": tool.name, "description": tool.description, "parameters": dict(tool.parameters)}
             for tool in self._tools.values()
         ]
-        return {"system": self._prompt.system, "prompt": _blocks(self._prompt.content), "tools": tools}
+        prompt, overhear = _blocks(self._prompt.content), self._limits.on_exchange is not None
+        return {"system": self._prompt.system, "prompt": prompt, "tools": tools, "overhear": overhear}
 
     def _check_budget(self) -> None:
         self.check_clock()

@@ -4,17 +4,23 @@ import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
+from dimos_runtime.client.calls import CALL_FIELDS, SkillCall, SkillCalls
 from dimos_runtime.memory.frames import read_frames
 from dimos_runtime.memory.reader import Memory, open_memory
 from dimos_runtime.wire.frame import Frame
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 Status = Literal["completed", "policy_error", "timed_out", "infrastructure_error"]
 
 LOG_FILE = "log.jsonl"
 MEMORY_FILE = "memory.db"
 SNAPSHOTS_FILE = "snapshots.db"
+
+_SUMMARY_CALLS, _SUMMARY_ERROR_CHARACTERS = 24, 1200
 
 
 @dataclass(frozen=True)
@@ -49,12 +55,22 @@ class TrialRun:
         """The policy's prints (module "policy"), each skill call ("skills") and how it ended ("episode")."""
         if tail is not None and tail < 0:
             raise ValueError(f"tail is a number of records, so it cannot be {tail}.")
-        with self.log_path.open(encoding="utf-8") as file:
-            records = [json.loads(line) for line in file if line.strip()]
+        lines = self.log_path.read_bytes().splitlines() if self.log_path.is_file() else []
+        records = [_record(line) for line in lines if line.strip()]
         records = [
             each for each in records if "schema_version" not in each and module in (None, each.get("module"))
         ]
         return Logs(records if tail is None else records[max(0, len(records) - tail) :])
+
+    @property
+    def calls(self) -> SkillCalls:
+        """Each skill call, with its arguments, result, error, ticks and the scene before and after it."""
+        stored = (each["call"] for each in self.read_logs("skills") if isinstance(each.get("call"), dict))
+        return SkillCalls(
+            SkillCall(*(call[name] for name in CALL_FIELDS), self._views)
+            for call in stored
+            if call.keys() >= set(CALL_FIELDS)
+        )
 
     def open_memory(self) -> Memory:
         """The trial's Memory2 recording, read-only."""
@@ -65,20 +81,73 @@ class TrialRun:
         return [frame for _, frame in _frames(self.memory_path, camera)]
 
     def snapshots(self, camera: str) -> dict[int, Frame]:
-        """The scene by tick: at the start, after skill calls and at the end, whether or not the policy looked."""
-        return dict(_frames(self.artifacts / SNAPSHOTS_FILE, camera))
+        """The scene by tick: at the start, around skill calls and at the end, whether or not the policy looked."""
+        found = {tags["tick"]: frame for tags, frame in _frames(self.artifacts / SNAPSHOTS_FILE, camera)}
+        if not found and (cameras := self._views(0)):
+            raise LookupError(f"There is no camera {camera!r}. Choose from: {', '.join(cameras)}.")
+        return found
+
+    def contact_sheet(self, camera: str | None = None) -> "Image":
+        """The snapshots as one picture, each labelled with its tick and skill call. By default, every camera."""
+        # A world's Python imports this module, and need not have Pillow.
+        from dimos_runtime.client.contact_sheet import Moment, draw_sheet
+
+        views = {name: self.snapshots(name) for name in (self._views(0) if camera is None else [camera])}
+        ticks, calls = sorted({tick for frames in views.values() for tick in frames}), self.calls
+        moments = [
+            Moment(*_caption(tick, calls), [frames[tick] for frames in views.values() if tick in frames])
+            for tick in ticks
+        ]
+        shown = " | ".join(views) if moments else "no snapshots"
+        return draw_sheet(f"{self._headline}: {shown}", moments)
 
     def __repr__(self) -> str:
-        outcome = self.outcome
-        head = f"TrialRun {self.run_id}: {'SUCCESS' if outcome.success else 'FAILED'} ({outcome.status})"
-        ending = self.read_logs("episode", tail=1) if self.log_path.is_file() else ()
-        return "\n".join(
-            [head, *(each["event"] for each in ending), *([outcome.error] if outcome.error else [])]
-        )
+        lines = [f"TrialRun {self._headline}"]
+        lines += (str(each.get("event")) for each in self.read_logs("episode", tail=1))
+        if error := self.outcome.error:
+            cut = len(error) > _SUMMARY_ERROR_CHARACTERS
+            lines.append(f"...{error[-_SUMMARY_ERROR_CHARACTERS:]}" if cut else error)
+        if calls := self.calls:
+            some = f"; {_SUMMARY_CALLS} shown" if len(calls) > _SUMMARY_CALLS else ""
+            failed = sum(call.failed for call in calls)
+            lines.append(f"Skill calls, by index and ticks ({len(calls)}, of which {failed} failed{some}):")
+            lines += calls.lines(_SUMMARY_CALLS)
+        if printed := len(self.read_logs("policy")):
+            lines.append(f'Lines printed: {printed}, in read_logs("policy").')
+        return "\n".join(lines)
+
+    @property
+    def _headline(self) -> str:
+        return f"{self.run_id}: {'SUCCESS' if self.outcome.success else 'FAILED'} ({self.outcome.status})"
+
+    def _views(self, tick: int) -> dict[str, Frame]:
+        frames = _frames(self.artifacts / SNAPSHOTS_FILE, None)
+        return {tags["camera"]: frame for tags, frame in frames if tags["tick"] == tick}
 
 
-def _frames(path: Path, camera: str) -> Iterator[tuple[int, Frame]]:
+def _record(line: bytes) -> dict[str, Any]:
+    """A free-form evaluation's log may be plain text."""
+    try:
+        record = json.loads(line)
+    except ValueError:
+        record = None
+    return record if isinstance(record, dict) else {"event": line.decode("utf-8", "replace")}
+
+
+def _caption(tick: int, calls: SkillCalls) -> tuple[str, bool]:
+    """What the robot was doing at a tick, and whether that failed."""
+    ended = [(index, call) for index, call in enumerate(calls) if call.end_tick == tick]
+    for index, call in sorted(ended, key=lambda pair: (not pair[1].failed, not pair[1].ticks)):
+        if call.failed or call.ticks:
+            when = "FAILED" if call.failed else "after" if call.finished else "ended in"
+            return f"tick {tick}: {when} [{index}] {call.skill}", call.failed
+    for index, call in enumerate(calls):
+        if call.start_tick < tick < call.end_tick:
+            return f"tick {tick}: during [{index}] {call.skill}", False
+    return f"tick {tick}" if tick else "tick 0: the start", False
+
+
+def _frames(path: Path, camera: str | None) -> Iterator[tuple[dict[str, Any], Frame]]:
     if path.is_file():
         with open_memory(path) as memory:
-            for tags, frame in read_frames(memory, camera):
-                yield tags["tick"], frame
+            yield from read_frames(memory, camera)

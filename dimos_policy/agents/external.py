@@ -1,0 +1,99 @@
+"""An agent that we do not run: a client over MCP, or whoever types `dimos-policy repl`."""
+
+import contextlib
+import os
+import sys
+import threading
+from collections.abc import Sequence
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, ClassVar
+
+from pydantic import Field, PrivateAttr
+
+from dimos_policy.agents.agent import Agent, AgentResult, Limits, Prompt, Tool
+from dimos_policy.agents.desk import FINISH, GET_TASK, Desk
+from dimos_policy.agents.mcp_server import check_mcp, serve_tools
+from dimos_policy.agents.socket_server import serve_socket
+from dimos_policy.errors import Refused
+
+_INSTRUCTIONS = (
+    f"Call {GET_TASK}, do what it says with this server's tools alone, and give your final reply to {FINISH}."
+)
+
+
+class External(Agent):
+    """One address serves every task of a run, in turn. See docs/agents.md."""
+
+    name: ClassVar[str] = "external"
+
+    model: str | None = None
+    """For the record, on the user's word."""
+    idle_timeout_s: float = Field(default=1800.0, gt=0, le=1e7)
+    """A client that is silent for this long has gone."""
+    url_file: Path | None = None
+    """Where to write the MCP address, for a script."""
+    socket: Path | None = None
+    """Serve `repl` on this Unix socket, in place of MCP."""
+
+    _desk: Desk | None = PrivateAttr(default=None)
+    _serving: contextlib.ExitStack = PrivateAttr(default_factory=contextlib.ExitStack)
+    _turn: threading.Lock = PrivateAttr(default_factory=threading.Lock)
+
+    def check(self) -> None:
+        if self.socket is None:
+            check_mcp()
+        path = self.url_file
+        if path is not None and (os.path.lexists(path) or not os.access(path.parent, os.W_OK)):
+            raise Refused(f"url_file {path} must be a new file, in a folder that exists and can be written.")
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "version": version("dimos-policy"),
+            "external": True,
+            "transport": "mcp" if self.socket is None else "repl",
+            "model": self.model,
+            "idle_timeout_s": self.idle_timeout_s,
+        }
+
+    def run(self, prompt: Prompt, tools: Sequence[Tool], limits: Limits) -> AgentResult:
+        with self._turn:
+            desk = self._desk or Desk()
+            desk.offer(tools)
+            if self._desk is None:
+                self._open(desk)
+            return desk.attend(prompt, tools, limits, self.idle_timeout_s)
+
+    def close(self) -> None:
+        desk, self._desk = self._desk, None
+        if desk is not None:
+            desk.close()
+        self._serving.close()
+
+    def _open(self, desk: Desk) -> None:
+        self._desk = desk
+        if self.socket is not None:
+            self._serving.enter_context(serve_socket(desk.tools, self.socket))
+            return
+        url = self._serving.enter_context(serve_tools(desk.tools, _INSTRUCTIONS, concurrent=True))
+        if self.url_file is not None:
+            _write_private(self.url_file, url)
+            self._serving.callback(self.url_file.unlink, missing_ok=True)
+        # Not progress: with --quiet too, nobody could connect without it.
+        print(
+            f"Waiting for an MCP client (streamable HTTP) at {url}\n"
+            f"  Claude Code:  claude mcp add --transport http dimos-policy {url}\n"
+            f"  Codex:        codex mcp add dimos-policy --url {url}\n"
+            f'Then, for each task, tell it: "{_INSTRUCTIONS.replace("this server", "dimos-policy")}"',
+            file=sys.stderr,
+            flush=True,
+        )
+
+
+def _write_private(path: Path, url: str) -> None:
+    """A script that polls for the file never sees it half written."""
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
+        file.write(f"{url}\n")
+    draft.replace(path)

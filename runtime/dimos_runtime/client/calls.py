@@ -1,0 +1,102 @@
+"""The skill calls of a finished trial."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from dimos_runtime.wire.frame import Frame
+
+CALL_FIELDS = ("skill", "args", "kwargs", "result", "error", "finished", "start_tick", "end_tick")
+OUTCOME_FIELDS = ("reached", "success", "ok", "held", "holding", "grasped", "placed")
+"""A skill says that it fell short by returning a record in which one of these is False."""
+
+_BRIEF_ARGUMENTS, _BRIEF_RESULT, _BRIEF_PROBLEM = 80, 80, 240
+
+
+@dataclass(frozen=True, repr=False)
+class SkillCall:
+    """Values are as the log holds them: floats to four places, records as dicts, large things by their size."""
+
+    skill: str
+    args: Any
+    kwargs: Any
+    result: Any
+    error: str | None
+    """What it raised."""
+    finished: bool
+    """False if the episode ended during it, as it does at the moment of success."""
+    start_tick: int
+    end_tick: int
+    _views: Callable[[int], dict[str, Frame]] = field(default=lambda tick: {}, compare=False)
+
+    @property
+    def ticks(self) -> int:
+        return self.end_tick - self.start_tick
+
+    @property
+    def failed(self) -> bool:
+        """Whether it raised, or reported that it fell short, as a move that did not arrive does."""
+        record = self.result if isinstance(self.result, dict) else {}
+        return self.error is not None or any(record.get(name) is False for name in OUTCOME_FIELDS)
+
+    @property
+    def before(self) -> dict[str, Frame]:
+        """The scene as it began, by camera. Empty if that tick has no snapshot."""
+        return self._views(self.start_tick)
+
+    @property
+    def after(self) -> dict[str, Frame]:
+        """The scene as it ended, by camera. Empty if that tick has no snapshot."""
+        return self._views(self.end_tick)
+
+    def __repr__(self) -> str:
+        positional = map(_brief, self.args) if isinstance(self.args, list) else [self.args]
+        named = _fields(self.kwargs) if isinstance(self.kwargs, dict) else [self.kwargs]
+        head = f"{self.skill}({_cut(', '.join([*positional, *named]), _BRIEF_ARGUMENTS)})"
+        return f"{self.start_tick:>4}-{self.end_tick:<4} {head} {self._outcome()}".rstrip()
+
+    def _outcome(self) -> str:
+        if self.error is not None:
+            return f"RAISED {_cut(self.error, _BRIEF_PROBLEM)}"
+        if not self.finished:
+            return "was under way when the episode ended"
+        if not isinstance(self.result, dict):
+            return "" if self.result is None else f"-> {_cut(_brief(self.result), _BRIEF_RESULT)}"
+        record = {name: value for name, value in self.result.items() if name != "ticks"}
+        # Flags and single numbers say the most in a few characters.
+        simple = {name: value for name, value in record.items() if not isinstance(value, list | dict)}
+        if self.failed:
+            return f"FELL SHORT: {_cut(', '.join(_fields(simple | record)), _BRIEF_PROBLEM)}"
+        return f"-> {_cut(', '.join(_fields(simple or record)), _BRIEF_RESULT)}"
+
+
+class SkillCalls(tuple[SkillCall, ...]):
+    """In order. They print one to a line, with the index."""
+
+    def lines(self, most: int | None = None) -> list[str]:
+        """With `most`, failed calls are kept first, then those that took time, from both ends."""
+        ranked = sorted(
+            range(len(self)),
+            key=lambda at: (not self[at].failed, not self[at].ticks, min(at, len(self) - 1 - at)),
+        )
+        return [f"{at:>3}: {self[at]!r}" for at in sorted(ranked[:most])]
+
+    def __repr__(self) -> str:
+        return "\n".join(self.lines()) or "No skill was called."
+
+
+def _fields(record: Mapping[str, Any]) -> list[str]:
+    return [f"{name}={_brief(value)}" for name, value in record.items()]
+
+
+def _brief(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{', '.join(map(_brief, value))}]"
+    if isinstance(value, dict):
+        return f"{{{', '.join(_fields(value))}}}"
+    return repr(round(value, 3) if isinstance(value, float) else value)
+
+
+def _cut(text: str, most: int) -> str:
+    text = " ".join(text.split())
+    return text if len(text) <= most else f"{text[: most - 3]}..."
