@@ -21,7 +21,9 @@ Timeout = Annotated[
     float | None, typer.Option(metavar="S", help="A policy's CPU seconds in an episode (60).")
 ]
 Isolation = Annotated[str | None, typer.Option(help='"sandbox", or "process" to run agent code unconfined.')]
-Clock = Annotated[str | None, typer.Option(help='"lockstep": the world moves only when the policy steps it.')]
+Clock = Annotated[
+    str | None, typer.Option(help='"lockstep", or "realtime": the world runs on while the policy thinks.')
+]
 Ray = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run episodes on this Ray cluster.")]
 Resume = Annotated[bool, typer.Option("--resume", help="Continue an interrupted or failed run.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON, and nothing else, on stdout.")]

@@ -65,6 +65,7 @@ def run_policy(
             process = template.fork(arguments, [stage.client.fileno(), their_started.fileno()])
         with contextlib.closing(process):
             _await_start(process, started, stage)
+            stage.world.start_clock()
             fault = _watch(process, stage, scratch, timeout_s)
             exit_code, cpu_seconds = process.stop()
             report = stage.end()
@@ -88,7 +89,7 @@ def _await_start(process: Child, started: socket.socket, stage: Stage) -> None:
 def _watch(process: Child, stage: Stage, scratch: Path, timeout_s: float) -> Fault | None:
     while stage.report(_POLL_SECONDS) is None:
         cpu_seconds = process.cpu_seconds()
-        if cpu_seconds is None:
+        if cpu_seconds is None or stage.world.ran_out:
             break
         if fault := _passed_cap(process, scratch, cpu_seconds, timeout_s):
             return fault

@@ -1,13 +1,13 @@
 """Episodes as jobs of a run: skipping the finished, journalling the rest."""
 
-import json
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from dimos_policy.episode.resimulate import snapshot_ticks, take_snapshots
+from dimos_policy.episode.log import telling_ticks
+from dimos_policy.episode.resimulate import take_snapshots
 from dimos_policy.episode.run import run_episode
 from dimos_policy.episode.task import Task
 from dimos_policy.evaluations.flow import Services
@@ -60,31 +60,30 @@ class Episode:
 def run_episodes(
     episodes: Sequence[Episode], directory: RunDirectory, services: Services, label: str
 ) -> None:
-    pending = {episode.key: episode for episode in episodes if _finished_row(episode, directory) is None}
+    pending = {episode.key: episode for episode in episodes if finished_row(episode, directory) is None}
     with services.progress.bar(label, len(episodes), len(episodes) - len(pending)) as advance:
         for episode in pending.values():
             if episode.artifact is None:
-                _record(episode, None, directory)
+                record_episode(episode, None, directory)
                 advance()
         # In order, a policy could tell its seed from how many processes had been started before it.
         order = random.SystemRandom().sample(list(pending.values()), len(pending))
         jobs = (episode.job(services) for episode in order if episode.artifact is not None)
         for finished in services.pool.run(jobs):
-            _record(pending[finished.job.key], finished, directory)
+            record_episode(pending[finished.job.key], finished, directory)
             advance()
 
 
 def run_debug_trial(episode: Episode, directory: RunDirectory, services: Services) -> TrialRun:
-    row = _finished_row(episode, directory)
-    row = row or _record(episode, services.pool.run_one(episode.job(services)), directory)
+    row = finished_row(episode, directory)
+    row = row or record_episode(episode, services.pool.run_one(episode.job(services)), directory)
     return as_trial(f"trial-{episode.trial}", row, episode.task, directory.path / row.folder, services)
 
 
 def as_trial(run_id: str, row: EpisodeRow, task: Task, folder: Path, services: Services) -> TrialRun:
     """Snapshots are rendered now, from the action log, so that they cannot slow or change the episode."""
     if row.status != "infrastructure_error":
-        records = map(json.loads, (folder / LOG_FILE).read_bytes().splitlines())
-        ticks = snapshot_ticks([record["tick"] for record in records if "call" in record], row.steps)
+        ticks = telling_ticks((folder / LOG_FILE).read_bytes(), row.steps)
         work = partial(take_snapshots, task, row.seed, load_action_log(folder / ACTION_LOG), ticks)
         write_files(folder, services.pool.run_one(Job("snapshots", work, task.affinity)).require().files)
     outcome = TrialOutcome(row.success, row.reward, row.status, row.error, row.duration_seconds)
@@ -109,12 +108,12 @@ def write_episodes(directory: RunDirectory, tasks: Sequence[str]) -> list[Episod
     return rows
 
 
-def _finished_row(episode: Episode, directory: RunDirectory) -> EpisodeRow | None:
+def finished_row(episode: Episode, directory: RunDirectory) -> EpisodeRow | None:
     row = directory.journal.get("episode", episode.key)
     return None if row is None or row["status"] == "infrastructure_error" else EpisodeRow(**row)
 
 
-def _record(episode: Episode, finished: Finished | None, directory: RunDirectory) -> EpisodeRow:
+def record_episode(episode: Episode, finished: Finished | None, directory: RunDirectory) -> EpisodeRow:
     """The files reach the disk before the row that calls them finished."""
     row = episode.row(finished)
     if finished is not None:

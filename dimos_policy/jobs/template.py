@@ -34,7 +34,7 @@ class Recipe:
     """For messages, as in "the world's template"."""
     role: str
     settings: Mapping[str, Any]
-    environment: Mapping[str, str]
+    environment: Mapping[str, str] = field(compare=False)
     python: str = sys.executable
     packages: Mapping[str, str] = field(default_factory=dict)
     """Top-level modules to supply besides `dimos_runtime`, by location."""

@@ -1,7 +1,23 @@
 """Worlds and scorers: the privileged side, which agent-written code cannot read."""
 
+from typing import TYPE_CHECKING
+
+from dimos_runtime.process.loading import load as _load
 from dimos_runtime.wire.frame import Frame
 from dimos_runtime.wire.spec import WorldSpec
 from dimos_scorers.world import Diverged, Score, World
 
-__all__ = ["Diverged", "Frame", "Score", "World", "WorldSpec"]
+if TYPE_CHECKING:
+    from dimos_scorers.worlds.gymnasium import GymnasiumWorld
+    from dimos_scorers.worlds.libero import Libero
+else:
+    # The host imports this package, and never a world. Importing LIBERO's also selects a renderer.
+    _LAZY = {"GymnasiumWorld": "gymnasium", "Libero": "libero"}
+
+    def __getattr__(name):
+        if name not in _LAZY:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return _load(f"{__name__}.worlds.{_LAZY[name]}:{name}")
+
+
+__all__ = ["Diverged", "Frame", "GymnasiumWorld", "Libero", "Score", "World", "WorldSpec"]

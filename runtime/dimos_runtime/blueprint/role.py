@@ -67,6 +67,7 @@ class BlueprintRole:
                     beat=pulse.beat,
                 ).run()
         except Ending as ending:
+            link.close()  # This stops a realtime clock, so closing the recording misses no tick.
             self._stop()
             recorder.close()
             sys.stdout.flush()

@@ -11,6 +11,7 @@ import mypy.api
 import mypy.build
 import mypy.main
 
+import dimos_runtime
 from dimos_runtime.guest.gate.syntax import Problem, imports
 
 _OPTIONS = (
@@ -22,20 +23,20 @@ _OPTIONS = (
     "--no-strict-optional",
     "--output=json",
 )
-_OTHER_EXPORTS = "Blueprint: Any\nModule: Any\nskill: Any\nopen_memory: Any\nRemoteError: Any\n"
 _CONCRETE = re.compile(r"(?!.*\b(object|Any|Never)\b)(str|bytes|int|float|bool|list|tuple|dict|Literal)\b")
 
 
 def check_types(source: str, tree: ast.Module, stub: str) -> Iterator[Problem]:
     """Works in the current folder."""
     Path("policy.py").write_text(source, encoding="utf-8")
-    Path("dimos_runtime.pyi").write_text(f"{stub}\n{_OTHER_EXPORTS}", encoding="utf-8")
+    ours = set(re.findall(r"^class (\w+)", stub, re.MULTILINE))
+    others = "".join(f"{name}: Any\n" for name in dimos_runtime.__all__ if name not in ours)
+    Path("dimos_runtime.pyi").write_text(f"{stub}\n{others}", encoding="utf-8")
     report, failure, status = mypy.api.run([*_OPTIONS, "policy.py"])
     errors = [json.loads(line) for line in report.splitlines() if line.startswith("{")]
     # Source that Python compiles and mypy cannot parse, such as a stray "# type:" comment, is let through.
     if status not in (0, 1) and "policy.py" not in report + failure:
         raise RuntimeError(f"mypy failed: {report}{failure}")
-    ours = set(re.findall(r"^class (\w+)", stub, re.MULTILINE))
     starred = any(name == "*" for _, _, name in imports(tree))
     # mypy keeps a variable's first type, so what it says of a type that was assigned over cannot be trusted.
     overwritten = {
