@@ -9,6 +9,7 @@ from dimos_runtime.client.app import Dimos
 from dimos_runtime.client.trial import TrialOutcome, TrialRun
 from dimos_runtime.guest import slicer
 from dimos_runtime.wire.channel import Channel
+from dimos_runtime.wire.frame import Frame
 
 
 class SubmissionRefused(Exception):
@@ -16,6 +17,26 @@ class SubmissionRefused(Exception):
 
     def _render_traceback_(self) -> list[str]:
         return [f"SubmissionRefused: {self}"]
+
+
+class _Perception:
+    """The skills that only look, run on recorded frames. `frames` defaults to `first_look`."""
+
+    _SKILLS = ("find_objects", "find_like", "find_handles", "propose_grasps", "pixel_to_point", "draw")
+
+    def __init__(self, first_look: dict[str, Frame]) -> None:
+        self._first_look = first_look
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self._SKILLS:
+            raise AttributeError(f"perception has no {name}. It has: {', '.join(self._SKILLS)}.")
+        # scipy is slow to import, and many sessions never need it.
+        from dimos_runtime.robots.perception import RecordedPerception
+
+        return getattr(RecordedPerception(self._first_look), name)
+
+    def __dir__(self) -> tuple[str, ...]:
+        return self._SKILLS
 
 
 def furnish(host: Channel, arguments: dict[str, Any]) -> dict[str, Any]:
@@ -40,9 +61,11 @@ def furnish(host: Channel, arguments: dict[str, Any]) -> dict[str, Any]:
         except slicer.Unfreezable as error:
             raise SubmissionRefused(f"{error}\nNo trial was spent.") from None
         described, note = ask("submit", files)
-        trials.append(_trial(described))
+        trial = _trial(described)
+        if trial not in trials:
+            trials.append(trial)
         print(note)
-        return trials[-1]
+        return trial
 
     def freeze_policy(trial: TrialRun) -> None:
         """Have this trial's policy scored, in place of the last one accepted."""
@@ -56,6 +79,7 @@ def furnish(host: Channel, arguments: dict[str, Any]) -> dict[str, Any]:
         "freeze_policy": freeze_policy,
         "trials": trials,
         "first_look": arguments["first_look"],
+        "perception": _Perception(arguments["first_look"]),
     }
 
 

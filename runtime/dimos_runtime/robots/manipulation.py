@@ -69,7 +69,7 @@ class GripperResult:
 class Manipulation(Module):
     """Moves the arm and its gripper. Positions are those of the point between the fingertips, in the world.
 
-    No skill plans around obstacles: lift, travel, then descend.
+    These moves do not plan around obstacles: lift, travel, then descend.
     """
 
     def __init__(self, arm: ArmDescription) -> None:
@@ -78,6 +78,7 @@ class Manipulation(Module):
         self._arm = arm
         self._tool = Rotation.from_quat(arm.tool_quaternion)
         self._grip = 0.0
+        self._queued: tuple[float, ...] = ()
 
     def start(self) -> None:
         arm, readings = self._arm, self.robot.sense()
@@ -161,7 +162,7 @@ class Manipulation(Module):
         """Stay still for `seconds` of simulated time, keeping the gripper's target."""
         spec = self.robot.spec()
         for _ in range(round(min(not_negative("seconds", seconds) * spec.control_hz, spec.horizon))):
-            self._stay(self._grip)
+            self._stay(self._next_grip())
         return self.get_state()
 
     @skill
@@ -173,6 +174,29 @@ class Manipulation(Module):
         frame = self.camera.capture(camera)
         seen = frame.depth > 0
         return np.hstack([frame.points()[seen], frame.rgb[seen]])
+
+    def aim_fingers(self, opening: float) -> None:
+        """Have the fingers go to about `opening` during the moves that follow, at no cost in ticks."""
+        arm, now = self._arm, self._opening(self.robot.sense())
+        squeezing = self._grip == arm.close_action
+        if not 0 < opening < arm.max_opening:
+            self._grip, self._queued = arm.close_action * (1 if opening <= 0 else -1), ()
+            return
+        # The target of squeezing fingers is 0, whatever they hold.
+        count = round(((0.0 if squeezing else now) - opening) / arm.opening_per_action)
+        self._grip, self._queued = 0.0, (arm.close_action * math.copysign(1, count),) * abs(count)
+
+    def await_fingers(self) -> None:
+        """Stay still until the fingers are where `aim_fingers` sent them."""
+        if self._grip:
+            self._drive_fingers(0.0 if self._grip == self._arm.close_action else self._arm.max_opening)
+            return
+        for _ in range(len(self._queued) + 2):
+            self._stay(self._next_grip())
+
+    def _next_grip(self) -> float:
+        grip, self._queued = (*self._queued, self._grip)[0], self._queued[1:]
+        return grip
 
     def _pose(self, readings: dict[str, NDArray[np.float64]]) -> tuple[NDArray[np.float64], Rotation]:
         rotation = Rotation.from_quat(np.array(readings[self._arm.quaternion_reading]))
@@ -212,7 +236,7 @@ class Manipulation(Module):
             shift = _capped((start + lead * direction - position) * arm.gain / arm.metres_per_action)
             spin = _capped(turn * arm.gain / arm.radians_per_action)
             previous = position
-            position, rotation = self._pose(self.robot.step([*shift, *spin, self._grip]))
+            position, rotation = self._pose(self.robot.step([*shift, *spin, self._next_grip()]))
             moved, ticks = math.hypot(*(position - previous)), ticks + 1
 
     def _turn(self, rotation: Rotation, facing: Rotation) -> NDArray[np.float64]:
@@ -229,7 +253,7 @@ class Manipulation(Module):
         )
 
     def _drive_fingers(self, target: float) -> GripperResult:
-        arm, first = self._arm, self.robot.tick()
+        arm, first, self._queued = self._arm, self.robot.tick(), ()
         deadline = first + _GRIPPER_SECONDS * self.robot.spec().control_hz
         opening = self._opening(self.robot.sense())
         if not 0 < target < arm.max_opening:
@@ -251,7 +275,7 @@ class Manipulation(Module):
         """Step until the fingers stop, and return their gap."""
         arm, opening, still = self._arm, self._opening(self.robot.sense()), 0
         while self.robot.tick() < deadline:
-            before, opening = opening, self._opening(self._stay(self._grip))
+            before, opening = opening, self._opening(self._stay(self._next_grip()))
             still = still + 1 if abs(opening - before) < _FINGERS_STILL_METRES else 0
             if self._grip == -arm.close_action:
                 # Fingers that were squeezing stay put until their target has climbed past what they hold.
