@@ -46,12 +46,19 @@ def freeze(
 
 
 def replay(
-    artifact: Annotated[Path, typer.Argument(help="An artifact, or a run directory.")],
+    artifact: Annotated[Path, typer.Argument(help="An artifact, a run directory, or a folder of them.")],
     output: options.Output,
     seeds: options.Seeds = None,
     benchmark: Annotated[
         str | None, typer.Option(metavar="TARGET", help="In place of the policy's own.")
     ] = None,
+    task: Annotated[
+        list[str] | None,
+        typer.Option(metavar="GLOB|FROM=TO", help="Tasks to keep, or to move policies to. May be repeated."),
+    ] = None,
+    count_missing: Annotated[
+        bool, typer.Option("--count-missing", help="Score 0 on each task that has no policy.")
+    ] = False,
     settings: options.Settings = None,
     allow_seen: Annotated[
         bool, typer.Option("--allow-seen", help="Allow debug scenes, and mark the result.")
@@ -80,6 +87,8 @@ def replay(
             progress,
             allow_seen=allow_seen,
             benchmark=benchmark,
+            tasks=task or (),
+            count_missing=count_missing,
             config=config,
             finish=add_report,
         ),

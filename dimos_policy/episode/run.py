@@ -24,27 +24,36 @@ def run_episode(artifact: Artifact, task: Task, seed: int, sandbox: Sandbox, tim
     with temporary_folder() as folder, open_stage(task, seed, folder / MEMORY_FILE, timeout_s) as stage:
         policy = run_policy(template, artifact, stage, folder, timeout_s)
         verdict = stage.finish(settle=policy.fault is None)
-        fault = policy.fault or _divergence(verdict)
+        # Under the realtime clock a policy may outlive its episode, and what it does then does not count.
+        fault = (None if verdict.ran_out else policy.fault) or _divergence(verdict)
         success = verdict.success and fault is None
         steps, actions = len(verdict.log.actions), verdict.log.dump()
+        departures = [*stage.world.spec.provenance.get("departures", ()), *clock_departures(task.clock)]
         row = {
             "status": fault[0] if fault else "completed",
             "success": success,
             "reward": verdict.reward,
             "steps": steps,
+            "missed_ticks": verdict.missed_ticks,
             "error": fault[1].replace(str(folder), "") if fault else None,
             "initial_state_sha256": stage.world.initial_state_sha256,
             "final_state_sha256": verdict.final_state_sha256,
             "actions_sha256": sha256(actions),
-            "departures": [str(each) for each in stage.world.spec.provenance.get("departures", ())],
+            "departures": [str(each) for each in departures],
         }
         ending = _ending(policy, fault, success, steps, stage.world.spec.horizon)
+        if verdict.missed_ticks:
+            ending += f" {verdict.missed_ticks} ticks passed while the policy was thinking."
         log = episode_log(
             policy.output, read_output(stage.blueprint.output), policy.report.calls, ending, steps
         )
         files = {ACTION_LOG: actions, LOG_FILE: log, MEMORY_FILE: stage.memory_path.read_bytes()}
         printed = read_output(stage.world.process.output, 4096)
     return JobResult(row | {"duration_seconds": round(time.monotonic() - began, 4)}, files, printed)
+
+
+def clock_departures(clock: str) -> list[str]:
+    return [] if clock == "lockstep" else [f"{clock} clock"]
 
 
 def _divergence(verdict: Verdict) -> Fault | None:

@@ -24,16 +24,23 @@ class Verdict:
     divergence: str | None
     final_state_sha256: str
     log: ActionLog
+    facts: dict[str, Any]
+    missed_ticks: int
+    ran_out: bool
+    """Whether the episode ended on a missed tick, while its client was still thinking."""
 
 
 class WorldProcess:
     """A world that has been reset. `link` goes to a blueprint, or stays here for `ask`."""
 
-    def __init__(self, process: Child, control: Channel, link: Channel, timeout_s: float) -> None:
+    def __init__(
+        self, process: Child, control: Channel, link: Channel, timeout_s: float, realtime: bool = False
+    ) -> None:
         self.process = process
         self.link = link
         self.timeout_s = timeout_s
         self._control = control
+        self._realtime = realtime
         start = self._exchange(control, None, "reset")
         self.spec: WorldSpec = start["spec"]
         self.initial_state_sha256: str = start["initial_state_sha256"]
@@ -42,8 +49,21 @@ class WorldProcess:
         """ "render" gives a frame; "sense", "step" and "hold" give the tick, whether it is over, and readings."""
         return self._exchange(self.link, [verb, argument], verb)
 
+    def start_clock(self) -> None:
+        """Under the realtime clock, ticks pass from now on. If nobody calls this, from the first action."""
+        if self._realtime:
+            with contextlib.suppress(Closed):  # A world that has gone is reported by whoever asks it next.
+                self._control.send("start", self.timeout_s)
+
+    @property
+    def ran_out(self) -> bool:
+        """Whether the realtime clock has ended the episode, with no call from the client to tell it so."""
+        return self._realtime and self._control.ready(0)
+
     def finish(self, settle: bool) -> Verdict:
         verdict = self._exchange(self._control, {"settle": settle}, "final scoring")
+        if verdict == "ran out":
+            verdict = self._exchange(self._control, None, "final scoring")
         return Verdict(log=ActionLog(verdict.pop("actions"), verdict.pop("held")), **verdict)
 
     def lost(self, what: str) -> InfrastructureError:
@@ -74,4 +94,6 @@ def open_world(task: Task, seed: int) -> Iterator[WorldProcess]:
             descriptors = [their_control.fileno(), their_link.fileno()]
             process = template.fork({"seed": seed, "horizon": task.horizon, "clock": task.clock}, descriptors)
         stack.callback(process.close)
-        yield WorldProcess(process, Channel(control), Channel(link), task.call_timeout_s)
+        yield WorldProcess(
+            process, Channel(control), Channel(link), task.call_timeout_s, task.clock == "realtime"
+        )

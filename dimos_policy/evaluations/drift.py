@@ -1,7 +1,7 @@
 """What has changed between freezing a policy and replaying it."""
 
 import importlib.metadata
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from dimos_policy.errors import Refused
 from dimos_policy.evaluations.surveyed import Surveyed
@@ -9,8 +9,8 @@ from dimos_policy.freeze.stub import api_names
 from dimos_policy.store.artifact import Manifest
 
 
-def find_drift(manifest: Manifest, surveyed: Surveyed) -> Iterator[str]:
-    """Refuses what the policy cannot run without, and names the rest."""
+def check_requirements(manifest: Manifest, surveyed: Surveyed) -> None:
+    """Refuses what the policy cannot run without."""
     task, api = surveyed.task, surveyed.survey.api
     if manifest.api_version > api["api_version"]:
         raise Refused(
@@ -22,15 +22,28 @@ def find_drift(manifest: Manifest, surveyed: Surveyed) -> Iterator[str]:
             f"The policy for {manifest.task} calls app.{', app.'.join(missing)}, which the blueprint of "
             f"{task.benchmark} does not offer. Replay it on a benchmark that does."
         )
-    then = {"benchmark": manifest.benchmark, "task": manifest.task, **manifest.versions, **manifest.packages}
-    now = {"benchmark": task.benchmark, "task": task.name, **surveyed.survey.versions}
     for name, frozen in manifest.packages.items():
         try:
-            now[name] = importlib.metadata.version(name)
+            importlib.metadata.version(name)
         except importlib.metadata.PackageNotFoundError:
             raise Refused(
                 f"The policy for {manifest.task} imports {name}, which is not installed: pip install {name}=={frozen}"
             ) from None
+
+
+def describe_drift(policies: Sequence[tuple[Manifest, Surveyed]]) -> list[str]:
+    """A line names its task, unless it holds for every policy."""
+    found = [(surveyed.task.name, list(find_drift(manifest, surveyed))) for manifest, surveyed in policies]
+    shared = set.intersection(*(set(lines) for _, lines in found)) if found else set()
+    named = (line if line in shared else f"{task}: {line}" for task, lines in found for line in lines)
+    return list(dict.fromkeys(named))
+
+
+def find_drift(manifest: Manifest, surveyed: Surveyed) -> Iterator[str]:
+    task = surveyed.task
+    then = {"benchmark": manifest.benchmark, "task": manifest.task, **manifest.versions, **manifest.packages}
+    now = {"benchmark": task.benchmark, "task": task.name, **surveyed.survey.versions}
+    now |= {name: importlib.metadata.version(name) for name in manifest.packages}
     for name, value in then.items():
         if now.get(name) != value:
             yield f"{name}: frozen with {_short(value)}, replayed with {_short(now.get(name, 'none'))}"

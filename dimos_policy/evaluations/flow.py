@@ -15,6 +15,7 @@ from typing import Any, ClassVar
 
 from dimos_policy.episode.sandbox import Sandbox
 from dimos_policy.errors import InfrastructureError, Refused
+from dimos_policy.evaluations.cluster import cluster_pool
 from dimos_policy.evaluations.settings import RunSettings
 from dimos_policy.explore.session import spend
 from dimos_policy.jobs.environment import cpu_features, trusted_environment
@@ -39,6 +40,8 @@ class Services:
     pool: Pool
     progress: Progress
     cancel: threading.Event = field(default_factory=threading.Event)
+    node_cpus: set[str] = field(default_factory=set)
+    """The CPU features of each kind of Ray node. They decide an episode's last bits, in place of ours."""
 
     def sandbox(self, private: Iterable[str] = ()) -> Sandbox:
         return Sandbox(self.settings.isolation, tuple(private))
@@ -50,9 +53,13 @@ def open_services(
 ) -> Iterator[Services]:
     """`secrets` are the environment variables that workers must not have."""
     Sandbox(settings.isolation).check()
-    environment = trusted_environment(secrets)
-    with Pool(lambda: LocalWorker(environment), settings.workers) as pool:
-        services = Services(settings, pool, progress)
+    if settings.ray is None:
+        environment = trusted_environment(secrets)
+        pool, node_cpus = Pool(lambda: LocalWorker(environment), settings.workers), set[str]()
+    else:
+        pool, node_cpus = cluster_pool(settings.ray, settings, tuple(secrets))
+    with pool:
+        services = Services(settings, pool, progress, node_cpus=node_cpus)
         try:
             yield services
         finally:
@@ -114,10 +121,10 @@ def conduct(flow: Flow, output: Path, services: Services, finish: Finish | None 
             services.cancel.set()
             services.pool.close()
             with contextlib.suppress(OSError):
-                _write_record(flow, directory, settings, "cancelled", "Interrupted.")
+                _write_record(flow, directory, services, "cancelled", "Interrupted.")
             raise
         try:
-            record = _write_record(flow, directory, settings, "completed", error)
+            record = _write_record(flow, directory, services, "completed", error)
             if finish is not None:
                 finish(directory.path, services)
             directory.publish()
@@ -145,21 +152,24 @@ def _run(flow: Flow, directory: RunDirectory) -> str | None:
 
 
 def _write_record(
-    flow: Flow, directory: RunDirectory, settings: RunSettings, status: str, error: str | None
+    flow: Flow, directory: RunDirectory, services: Services, status: str, error: str | None
 ) -> RunRecord:
     start, fields = directory.journal.get("run", "start"), flow.summarise(directory)
     fields["error"] = error or fields.get("error")
+    cpus = cpu_features() | (
+        {"cpu_features": " | ".join(sorted(services.node_cpus))} if services.node_cpus else {}
+    )
     record = RunRecord.model_validate(
         {
             **{name: start[name] for name in ("run_id", "kind", "started_at", "specification")},
             "status": "failed" if status == "completed" and fields["error"] else status,
             "finished_at": now(),
-            "isolation": settings.isolation,
+            "isolation": services.settings.isolation,
             "versions": {
                 "python": platform.python_version(),
                 **{name: version(name) for name in ("dimos-policy", "numpy", "scipy")},
             },
-            "platform": {"system": platform.system(), "machine": platform.machine(), **cpu_features()},
+            "platform": {"system": platform.system(), "machine": platform.machine(), **cpus},
             "cost": spend(directory),
             **fields,
         }

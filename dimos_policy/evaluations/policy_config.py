@@ -24,6 +24,8 @@ class PolicyConfig(BaseModel):
     debug_seeds: Seeds
     heldout_seeds: Seeds
     max_trials: int = Field(default=MAX_TRIALS, ge=1, le=100)
+    repeats: int = Field(default=1, ge=1, le=1000)
+    """How many times each task is explored, each time from nothing."""
     horizon: int | None = Field(default=None, ge=1, le=1_000_000)
 
     @property

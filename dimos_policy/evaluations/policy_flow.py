@@ -5,6 +5,7 @@ from typing import Any
 
 from dimos_policy.agents.agent import Agent, Limits
 from dimos_policy.episode.resimulate import first_look
+from dimos_policy.episode.run import clock_departures
 from dimos_policy.errors import Refused
 from dimos_policy.evaluations.benchmark import Benchmark, make_task, select_tasks
 from dimos_policy.evaluations.episodes import Episode, run_debug_trial, run_episodes, write_episodes
@@ -17,6 +18,7 @@ from dimos_policy.evaluations.scoring import (
     score_run,
 )
 from dimos_policy.evaluations.settings import AgentLimits
+from dimos_policy.evaluations.side_by_side import side_by_side
 from dimos_policy.evaluations.surveyed import Surveyed, survey_tasks
 from dimos_policy.explore.assignment import MAX_TRIALS, Assignment
 from dimos_policy.explore.exploration import ARTIFACT_FOLDER, explore, finished_exploration
@@ -28,6 +30,11 @@ from dimos_policy.store.records import ExplorationRecord, PolicyRecord, task_fol
 from dimos_policy.store.run_directory import RunDirectory
 from dimos_policy.store.steps import Step
 from dimos_runtime import TrialRun
+
+_REALTIME = (
+    " The clock is realtime: each tick takes its time on the wall, and while the policy computes the world "
+    "runs on, holding the last command. Those ticks count towards the horizon."
+)
 
 
 class PolicyFlow(Flow):
@@ -53,16 +60,16 @@ class PolicyFlow(Flow):
             self._keep_scenes_apart(each)
 
     def run(self, directory: RunDirectory) -> None:
+        planned = [(each, repeat) for each in self._tasks for repeat in range(self._config.repeats)]
+        # Whoever drives an external agent has one REPL to attend to.
+        width = 1 if self._agent.describe().get("external") else self._services.pool.size
         # No episode is scored until every agent and every kernel has ended.
-        explorations = []
-        for each in self._tasks:
-            explorations.append((each, self._explore(each, 0, directory)))
-            if explorations[-1][1].lost and not explorations[-1][1].turns:
-                break  # An agent that cannot take one turn, as with a wrong key, would fail on every task.
+        side_by_side([partial(self._explore, *each, directory) for each in planned], width, self._services)
+        self._agent.close()
         episodes = [
             episode
-            for each, exploration in explorations
-            if not exploration.lost
+            for each, repeat in planned
+            if (exploration := finished_exploration(directory, each.task.name, repeat))
             for episode in self._heldout(each, exploration, directory)
         ]
         run_episodes(episodes, directory, self._services, "Held-out episodes")
@@ -83,7 +90,7 @@ class PolicyFlow(Flow):
         return provenance(self._tasks)
 
     def estimate(self) -> dict[str, Any]:
-        count, free = len(self._tasks), self._agent.describe().get("scripted")
+        count, free = len(self._tasks) * self._config.repeats, self._agent.describe().get("scripted")
         return {
             "explorations": count,
             "max_debug_trials": count * self._config.max_trials,
@@ -99,16 +106,19 @@ class PolicyFlow(Flow):
         ]
         explorations.sort(key=lambda record: (names.index(record.task), record.repeat))
         lost = [
-            f"The exploration of {each.task} was lost: {each.error}" for each in explorations if each.lost
+            f"The exploration of {self._label(each.task, each.repeat)} was lost: {each.error}"
+            for each in explorations
+            if each.lost
         ]
-        extra_trials = [f"{config.max_trials} debug trials"] if config.max_trials > MAX_TRIALS else []
+        departures = [f"{config.max_trials} debug trials"] if config.max_trials > MAX_TRIALS else []
+        departures += clock_departures(self._services.settings.clock)
         return {
             "error": "\n".join(filter(None, [*lost, infrastructure_failure(rows)])) or None,
             "agent": self._agent.describe(),
             "explorations": explorations,
-            "policies": [_policy(directory, name, 0) for name in names],
-            "score": score_run(rows, dict.fromkeys(names, len(config.heldout_seeds))),
-            **describe_conditions(self._tasks, rows, self._services.settings, config.options, extra_trials),
+            "policies": [_policy(directory, name, each) for name in names for each in range(config.repeats)],
+            "score": score_run(rows, dict.fromkeys(names, len(config.heldout_seeds) * config.repeats)),
+            **describe_conditions(self._tasks, rows, self._services.settings, config.options, departures),
         }
 
     def _keep_scenes_apart(self, surveyed: Surveyed) -> None:
@@ -122,10 +132,11 @@ class PolicyFlow(Flow):
                     "Choose other seeds, or have the world's reset() use its seed."
                 )
 
-    def _explore(self, surveyed: Surveyed, repeat: int, directory: RunDirectory) -> ExplorationRecord:
-        name, services = surveyed.task.name, self._services
-        if finished := finished_exploration(directory, name, repeat):
-            return finished
+    def _explore(self, surveyed: Surveyed, repeat: int, directory: RunDirectory) -> bool:
+        """Whether to go on to others."""
+        name, services = self._label(surveyed.task.name, repeat), self._services
+        if finished_exploration(directory, surveyed.task.name, repeat):
+            return True
         scripted = " (scripted: no model is called)" if self._agent.describe().get("scripted") else ""
         services.progress(f"{name}: exploring with the agent {self._agent.name}{scripted}")
         limits = Limits(
@@ -138,7 +149,11 @@ class PolicyFlow(Flow):
             f"froze the policy of trial {record.frozen_trial}" if record.frozen_trial else "froze no policy"
         )
         services.progress(f"{name}: {'the exploration was lost' if record.lost else frozen}")
-        return record
+        # An agent that cannot take one turn, as with a wrong key, would fail on every task.
+        return not record.lost or record.turns > 0
+
+    def _label(self, task: str, repeat: int) -> str:
+        return task if self._config.repeats == 1 else f"{task} (repeat {repeat})"
 
     def _tell(self, name: str, step: Step) -> None:
         if step.message.strip():
@@ -153,7 +168,7 @@ class PolicyFlow(Flow):
             episode = Episode(artifact, task, repeat, seeds[(number - 1) % len(seeds)], "debug", number)
             trial = run_debug_trial(episode, directory, services)
             verdict = "succeeded" if trial.outcome.success else f"failed ({trial.outcome.status})"
-            services.progress(f"{task.name}: debug trial {number} {verdict}")
+            services.progress(f"{self._label(task.name, repeat)}: debug trial {number} {verdict}")
             return trial
 
         home = directory.output / task_folder(task.name, repeat) / ARTIFACT_FOLDER
@@ -162,7 +177,8 @@ class PolicyFlow(Flow):
             repeat=repeat,
             task_input=describe_world(spec, readings),
             protocol=f"The policy is scored by its success rate on {len(self._config.heldout_seeds)} held-out "
-            f"scenes. It may use {services.settings.timeout:g} s of CPU time in each.",
+            f"scenes. It may use {services.settings.timeout:g} s of CPU time in each."
+            + (_REALTIME if task.clock == "realtime" else ""),
             first_look=frames,
             api=surveyed.survey.api,
             origin=surveyed.origin(

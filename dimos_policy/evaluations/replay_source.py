@@ -1,6 +1,9 @@
-"""The policies that a path holds: one artifact, or those of a run."""
+"""The policies that a path holds: one artifact, those of a run, or a folder of either."""
 
+import dataclasses
 import os
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,9 +11,21 @@ from typing import Any
 from dimos_policy.errors import Refused
 from dimos_policy.evaluations.policy_config import PolicyConfig
 from dimos_policy.explore.exploration import ARTIFACT_FOLDER
-from dimos_policy.store.artifact import MANIFEST, Artifact, load_artifact
+from dimos_policy.store.artifact import MANIFEST, SOURCE, Artifact, load_artifact
 from dimos_policy.store.records import task_folder
-from dimos_policy.store.run_directory import RUN_FILE, read_run_record
+from dimos_policy.store.run_directory import JOURNAL_FILE, RUN_FILE, read_run_record
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What a policy was frozen for, besides its task."""
+
+    benchmark: str
+    target: str | None
+    options: dict[str, Any]
+    horizon: int | None
+    path: Path
+    """The artifact or the run that says so."""
 
 
 @dataclass(frozen=True)
@@ -19,36 +34,65 @@ class Entry:
     repeat: int
     artifact: Artifact | None
     """None if the agent froze nothing."""
+    setting: Setting
 
 
-@dataclass(frozen=True)
-class ReplaySource:
-    entries: list[Entry]
-    target: str | None
-    options: dict[str, Any]
-    horizon: int | None
+def read_source(path: Path) -> list[Entry]:
+    """Several policies for one task are its repeats, in the order of their paths."""
+    if path.suffix == ".py":
+        raise Refused(f"{path} is not an artifact. Name its folder, or make one with `dimos-policy freeze`.")
+    if not path.is_dir():
+        what = "is not a folder" if path.exists() else "does not exist"
+        raise Refused(f"{path} {what}. Name an artifact, a run directory or a folder of them.")
+    counts: Counter[tuple[str, str]] = Counter()
+    entries = []
+    for entry in _read(path, set()):
+        key = (entry.setting.benchmark, entry.task)
+        entries.append(dataclasses.replace(entry, repeat=counts[key]))
+        counts[key] += 1
+    if not entries:
+        raise Refused(
+            f"{path} holds no {MANIFEST} and no {RUN_FILE}. Name an artifact, a run directory or a folder of them."
+        )
+    return entries
 
 
-def read_source(path: Path) -> ReplaySource:
+def _read(path: Path, visited: set[Path]) -> Iterator[Entry]:
+    """What looks like a policy and cannot be read is refused, since leaving it out would change the score."""
+    if path.resolve() in visited:
+        return
+    visited.add(path.resolve())
     if (path / MANIFEST).is_file():
         artifact = load_artifact(path)
         manifest = artifact.manifest
-        return ReplaySource(
-            [Entry(manifest.task, 0, artifact)], _target(artifact, path), manifest.options, manifest.horizon
+        setting = Setting(
+            manifest.benchmark, _target(artifact, path), manifest.options, manifest.horizon, path
         )
-    if (path / RUN_FILE).is_file():
-        return _read_run(path)
-    if path.suffix == ".py":
-        raise Refused(f"{path} is not an artifact. Name its folder, or make one with `dimos-policy freeze`.")
-    what = f"holds no {MANIFEST} and no {RUN_FILE}" if path.exists() else "does not exist"
-    raise Refused(f"{path} {what}. Name an artifact or a run directory.")
+        yield Entry(manifest.task, 0, artifact, setting)
+    elif (path / RUN_FILE).is_file():
+        yield from _read_run(path)
+    elif (path / JOURNAL_FILE).is_file():
+        raise Refused(
+            f"{path} is a run with no {RUN_FILE}. Finish it with --resume, or name one artifact in it."
+        )
+    elif (path / SOURCE).is_file():
+        raise Refused(
+            f"{path} has a {SOURCE} and no {MANIFEST}. Restore that, or make an artifact with `dimos-policy freeze`."
+        )
+    else:
+        try:
+            folders = [each for each in path.iterdir() if each.is_dir() and not each.name.startswith(".")]
+        except OSError as error:
+            raise Refused(f"{path} cannot be read: {error.strerror}.") from None
+        for folder in sorted(folders):
+            yield from _read(folder, visited)
 
 
-def _read_run(path: Path) -> ReplaySource:
+def _read_run(path: Path) -> list[Entry]:
     record = read_run_record(path)
     if not record.policies or record.protocol is None:
         raise Refused(f"{path} has no list of frozen policies to replay. Name one artifact in it.")
-    entries, target = [], record.specification["evaluation"]["name"]
+    artifacts, target = [], record.specification["evaluation"]["name"]
     for policy in record.policies:
         if not policy.explored:
             raise Refused(
@@ -61,10 +105,14 @@ def _read_run(path: Path) -> ReplaySource:
             raise Refused(f"{folder} is not the policy that {path / RUN_FILE} records. Restore it.")
         if artifact is not None and artifact.manifest.target == target:
             target = _target(artifact, folder)
-        entries.append(Entry(policy.task, policy.repeat, artifact))
+        artifacts.append(artifact)
     config = record.specification["evaluation"]["config"]
     options = {key: value for key, value in config.items() if key not in PolicyConfig.model_fields}
-    return ReplaySource(entries, target, options, config.get("horizon"))
+    setting = Setting(record.protocol.benchmark, target, options, config.get("horizon"), path)
+    return [
+        Entry(policy.task, policy.repeat, artifact, setting)
+        for policy, artifact in zip(record.policies, artifacts, strict=True)
+    ]
 
 
 def _target(artifact: Artifact, folder: Path) -> str | None:

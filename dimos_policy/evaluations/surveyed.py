@@ -1,5 +1,6 @@
 """Tasks that have been looked over, and found fit to run."""
 
+import dataclasses
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -53,7 +54,10 @@ class Surveyed:
 
 
 def survey_tasks(wanted: Sequence[tuple[Task, Sequence[int]]], services: Services) -> list[Surveyed]:
-    """Each task, with the seeds whose scenes must be known. The first also shows how large a worker is."""
+    """Each task, with the seeds whose scenes must be known. The first also shows how large a worker is.
+
+    They come back under the run's clock.
+    """
     jobs = [Job(str(index), partial(survey, *each), each[0].affinity) for index, each in enumerate(wanted)]
     surveys: dict[int, Survey] = {}
     with services.progress.bar("Checking tasks", len(jobs)) as advance:
@@ -67,4 +71,7 @@ def survey_tasks(wanted: Sequence[tuple[Task, Sequence[int]]], services: Service
                 surveys[int(finished.job.key)] = finished.result.row
                 advance()
             services.pool.fit(max((each.worker_bytes for each in surveys.values()), default=0))
-    return [Surveyed(task, surveys[index]) for index, (task, _) in enumerate(wanted)]
+    return [
+        Surveyed(dataclasses.replace(task, clock=services.settings.clock), surveys[index])
+        for index, (task, _) in enumerate(wanted)
+    ]

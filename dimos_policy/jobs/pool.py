@@ -4,6 +4,7 @@ import contextlib
 import os
 import queue
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -11,10 +12,11 @@ from dataclasses import dataclass, field
 import psutil
 
 from dimos_policy.errors import InfrastructureError
-from dimos_policy.jobs.job import Finished, Job, JobResult
+from dimos_policy.jobs.job import Finished, Job
 from dimos_policy.jobs.worker import Worker
 
 _POLL_SECONDS = 0.1
+_CLOSE_SECONDS = 2.0
 _USABLE_MEMORY = 0.8
 
 
@@ -30,22 +32,36 @@ class _Batch:
 
 
 @dataclass(eq=False)
+class _Ticket:
+    job: Job
+    batch: _Batch
+    failures: list[InfrastructureError] = field(default_factory=list)
+
+
+@dataclass(eq=False)
 class _Seat:
     affinity: str | None = None
     idle: bool = True
     worker: Worker | None = None
+    asking: bool = False
+    """Whether it is waiting for a job, and so hears of each new one."""
+    last_used: float = 0.0
 
 
 class Pool:
     """Workers start when there is work for them. Several threads may run jobs at once."""
 
     def __init__(self, start_worker: Callable[[], Worker], size: int | None = None) -> None:
-        """Without a `size`, it is the number of cores, or as many as `fit` allows."""
+        """Without a `size`, it is the number of cores, or as many as `fit` allows.
+
+        `start_worker` may wait for room. No job waits with it.
+        """
         self.size = size or usable_cores()
         self._chosen = size is not None
         self._start_worker = start_worker
-        self._waiting: dict[str, deque[tuple[Job, _Batch]]] = {}
+        self._waiting: dict[str, deque[_Ticket]] = {}
         self._seats: list[_Seat] = []
+        self._threads: list[threading.Thread] = []
         self._changed = threading.Condition()
         self._closed = False
 
@@ -65,12 +81,14 @@ class Pool:
         batch, count = _Batch(), 0
         with self._changed:
             for job in jobs:
-                self._waiting.setdefault(job.affinity, deque()).append((job, batch))
+                self._waiting.setdefault(job.affinity, deque()).append(_Ticket(job, batch))
                 count += 1
             unserved = sum(map(len, self._waiting.values())) - sum(seat.idle for seat in self._seats)
             for _ in range(min(unserved, self.size - len(self._seats))):
                 self._seats.append(seat := _Seat())
-                threading.Thread(target=self._serve, args=(seat,), daemon=True).start()
+                thread = threading.Thread(target=self._serve, args=(seat,), daemon=True)
+                thread.start()
+                self._threads.append(thread)
             self._changed.notify_all()
         try:
             while count:
@@ -100,42 +118,88 @@ class Pool:
             closer.start()
         for closer in closers:
             closer.join()
+        deadline = time.monotonic() + _CLOSE_SECONDS
+        for thread in self._threads:
+            thread.join(max(0.0, deadline - time.monotonic()))
 
     def _serve(self, seat: _Seat) -> None:
-        while (taken := self._take(seat)) is not None:
-            job, batch = taken
-            if batch.abandoned:
+        while not self._closed:
+            trouble = self._staff(seat)
+            if (ticket := self._take(seat)) is None or ticket.batch.abandoned:
+                continue
+            if trouble is None and not (seat.worker and seat.worker.alive):
+                self._put_back(ticket)  # The worker died while idle, which costs the job no attempt.
                 continue
             result: Finished | Exception
             try:
-                result = self._finish(seat, job)
+                if trouble is not None:
+                    raise trouble
+                assert seat.worker is not None
+                result = Finished(ticket.job, seat.worker.run(ticket.job), ticket.failures)
+            except InfrastructureError as error:
+                ticket.failures.append(error)
+                if len(ticket.failures) <= ticket.job.retries:
+                    self._put_back(ticket)
+                    continue
+                result = Finished(ticket.job, None, ticket.failures)
             except Exception as error:  # noqa: BLE001 - It is raised again in the thread that waits.
                 result = error
             seat.idle = True
-            while not (batch.abandoned or self._closed):
+            while not (ticket.batch.abandoned or self._closed):
                 with contextlib.suppress(queue.Full):
-                    batch.results.put(result, timeout=_POLL_SECONDS)
+                    ticket.batch.results.put(result, timeout=_POLL_SECONDS)
                     break
 
-    def _take(self, seat: _Seat) -> tuple[Job, _Batch] | None:
+    def _staff(self, seat: _Seat) -> Exception | None:
+        """Why the seat has no worker. Its next job fails with that."""
+        if seat.worker is not None and seat.worker.alive:
+            return None
         with self._changed:
-            seat.idle = True
+            seat.affinity, seat.idle = None, True
+            self._changed.notify_all()
+            self._changed.wait_for(lambda: self._closed or self._waiting)
+            if self._closed:
+                return None
+        try:
+            if seat.worker is not None:
+                seat.worker.close()
+            worker = self._start_worker()
+        except Exception as error:  # noqa: BLE001 - It is raised again in the thread that waits.
+            return error
+        with self._changed:
+            seat.worker, closed = worker, self._closed
+        if closed:
+            worker.close()
+        return None if worker.alive else InfrastructureError("A worker died as it started.")
+
+    def _put_back(self, ticket: _Ticket) -> None:
+        with self._changed:
+            self._waiting.setdefault(ticket.job.affinity, deque()).appendleft(ticket)
+            self._changed.notify_all()
+
+    def _take(self, seat: _Seat) -> _Ticket | None:
+        with self._changed:
+            seat.idle = seat.asking = True
             while not self._closed and (affinity := self._choose(seat)) is None:
                 self._changed.wait()
             if self._closed:
                 return None
             assert affinity is not None
-            seat.affinity, seat.idle = affinity, False
-            taken = self._waiting[affinity].popleft()
+            seat.affinity, seat.last_used = affinity, time.monotonic()
+            seat.idle = seat.asking = False
+            ticket = self._waiting[affinity].popleft()
             if not self._waiting[affinity]:
                 del self._waiting[affinity]
             self._changed.notify_all()
-            return taken
+            return ticket
 
     def _choose(self, seat: _Seat) -> str | None:
         """Its own affinity; else one that nobody has warm; else help with the longest queue."""
         if seat.affinity in self._waiting:
             return seat.affinity
+        # The templates to give up are those unused for longest: others may serve an exploration under way.
+        if any(other.asking and other.last_used < seat.last_used for other in self._seats):
+            return None
         warm = {other.affinity for other in self._seats}
         about_to_take = {other.affinity for other in self._seats if other.idle}
         free = [affinity for affinity in self._waiting if affinity not in about_to_take]
@@ -143,23 +207,3 @@ class Pool:
         return (
             cold if cold is not None else max(free, key=lambda each: len(self._waiting[each]), default=None)
         )
-
-    def _finish(self, seat: _Seat, job: Job) -> Finished:
-        failures: list[InfrastructureError] = []
-        result: JobResult | None = None
-        while result is None and len(failures) <= job.retries:
-            try:
-                result = self._worker(seat).run(job)
-            except InfrastructureError as error:
-                failures.append(error)
-        return Finished(job, result, failures)
-
-    def _worker(self, seat: _Seat) -> Worker:
-        if seat.worker is None or not seat.worker.alive:
-            if seat.worker is not None:
-                seat.worker.close()
-            with self._changed:
-                if self._closed:
-                    raise RuntimeError("The pool is closed.")
-                seat.worker = self._start_worker()
-        return seat.worker

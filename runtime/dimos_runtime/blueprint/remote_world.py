@@ -23,7 +23,7 @@ class RemoteWorld:
         self, channel: Channel, spec: WorldSpec, recorder: Recorder, timeout: float, beat: Callable[[], None]
     ) -> None:
         self.spec = spec
-        self.tick = 0
+        self._tick = -1
         self._channel = channel
         self._recorder = recorder
         self._timeout = timeout
@@ -31,32 +31,59 @@ class RemoteWorld:
         self._over = False
         self._frames: dict[str, Frame] = {}
         self._readings: Readings = {}
+        self._realtime: bool = self._ask("attach", None)
         self._advance("sense", None)
 
+    @property
+    def tick(self) -> int:
+        if self._realtime and not self._over:
+            self._advance("sense", None)
+        return self._tick
+
     def sense(self) -> Readings:
-        return {name: value.copy() for name, value in self._readings.items()}
+        self._catch_up()
+        return self._copy_readings()
 
     def step(self, action: NDArray[np.float64]) -> Readings:
         if not self._over:
             self._advance("step", action)
         if self._over:
             raise Ending("over")
-        return self.sense()
+        return self._copy_readings()
+
+    def hold(self) -> Readings | None:
+        """One tick on the world's own "stay". None once the episode is over."""
+        if not self._over:
+            self._advance("hold", None)
+        return None if self._over else self.sense()
 
     def render(self, camera: str) -> Frame:
+        self._catch_up()
         if camera not in self._frames:
             self._frames[camera] = self._ask("render", camera)
             self._record(self._recorder.frame, camera, self._frames[camera])
         return copy.deepcopy(self._frames[camera])
 
+    def _copy_readings(self) -> Readings:
+        return {name: value.copy() for name, value in self._readings.items()}
+
+    def _catch_up(self) -> None:
+        """Under the realtime clock the world may have moved on, or ended, since it was last asked."""
+        if self._realtime:
+            self._advance("sense", None)
+            if self._over:
+                raise Ending("over")
+
     def _advance(self, verb: str, action: NDArray[np.float64] | None) -> None:
-        self.tick, self._over, self._readings = self._ask(verb, action)
-        self._frames.clear()
-        self._record(self._recorder.tick, action, self._readings)
+        tick, self._over, readings = self._ask(verb, action)
+        if tick != self._tick:
+            self._tick, self._readings = tick, readings
+            self._frames.clear()
+            self._record(self._recorder.tick, action, readings)
 
     def _record(self, write: Callable[..., None], *arguments: Any) -> None:
         try:
-            write(self.tick, *arguments)
+            write(self._tick, *arguments)
         except Exception as error:
             # As an `Exception` it would pass through the skill to the policy, and be booked against it.
             raise SystemExit(f"The recording could not be written: {error}") from error
@@ -67,6 +94,12 @@ class RemoteWorld:
             self._channel.send([verb, argument], self._timeout)
             return self._channel.receive(self._timeout)
         except TimeoutError:
-            raise Ending("world_lost", f"did not finish a {verb} within {self._timeout:g} s") from None
+            what = f"did not finish a {verb} within {self._timeout:g} s"
         except (Closed, Malformed):
-            raise Ending("world_lost", f"failed during a {verb}") from None
+            what = f"failed during a {verb}"
+        except Ending:
+            # It cut this exchange short, so the next reply on the channel is a stale one.
+            self._realtime = False
+            raise
+        self._realtime = False
+        raise Ending("world_lost", what)

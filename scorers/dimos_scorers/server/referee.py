@@ -88,6 +88,7 @@ class Referee:
             "success": self._success,
             "reward": self._reward,
             "divergence": self._divergence,
+            "facts": self._world.facts(),
             "actions": np.array(self._actions, dtype=np.float64).reshape(self.tick, len(self._low)),
             "held": np.array(self._held, dtype=bool),
             "final_state_sha256": self._state_sha256(),

@@ -8,6 +8,7 @@ from dimos_runtime.process.loading import load
 from dimos_runtime.wire.channel import Channel
 from dimos_runtime.wire.errors import Closed
 from dimos_runtime.wire.spec import WorldSpec
+from dimos_scorers.server.clock import Clock
 from dimos_scorers.server.referee import Referee
 from dimos_scorers.world import World
 
@@ -32,10 +33,10 @@ class WorldRole:
         host, link = map(Channel, descriptors)
         referee = Referee(self._world, arguments["seed"], arguments["horizon"])
         host.send({"spec": referee.spec, "initial_state_sha256": referee.initial_state_sha256})
-        _serve(referee, host, link)
-        if host.receive()["settle"]:
+        clock = Clock(referee)
+        if _serve(referee, clock, host, link, arguments.get("clock") == "realtime")["settle"]:
             referee.settle()
-        verdict = referee.verdict()
+        verdict = referee.verdict() | {"missed_ticks": clock.missed_ticks, "ran_out": clock.ran_out}
         self._world.close()
         host.send(verdict)
 
@@ -48,23 +49,52 @@ def _check_options(kind: type[World], options: dict[str, Any]) -> None:
         raise ValueError(f"unknown key {unknown[0]!r}. The world's options: {', '.join(known) or 'none'}.")
 
 
-def _serve(referee: Referee, host: Channel, link: Channel) -> None:
-    """Until the host speaks, or the blueprint goes."""
+def _serve(referee: Referee, clock: Clock, host: Channel, link: Channel, realtime: bool) -> Any:
+    """Until the host asks for the verdict. Returns that request."""
     poller = select.poll()
     poller.register(host, select.POLLIN)
     poller.register(link, select.POLLIN)
-    try:
-        while host.fileno() not in dict(poller.poll()):
-            link.send(_answer(referee, *link.receive()))
-    except Closed:
-        pass
+    # Only a blueprint attaches, so a survey or a re-simulation is in lockstep whatever the task's clock.
+    attached = told = False
+    while True:
+        wait_s = clock.seconds_to_horizon()
+        ready = dict(poller.poll(None if wait_s is None else min(wait_s, 3600) * 1000))
+        clock.catch_up()
+        if clock.ran_out and not told:
+            host.send("ran out")
+            told = True
+        if host.fileno() in ready:
+            if (request := host.receive()) != "start":
+                return request
+            clock.start()
+        elif ready:
+            try:
+                verb, argument = link.receive()
+                attached = attached or verb == "attach"
+                # A quick policy may act before the host has said that it started.
+                if realtime and attached and verb == "step":
+                    clock.start()
+                link.send(realtime if verb == "attach" else _answer(referee, clock, verb, argument))
+            except Closed:
+                clock.stop()
+                poller.unregister(link)
 
 
-def _answer(referee: Referee, verb: str, argument: Any) -> Any:
+def _answer(referee: Referee, clock: Clock, verb: str, argument: Any) -> Any:
     if verb == "render":
-        return referee.render(argument)
+        with clock.paused():
+            return referee.render(argument)
+    if verb == "sense":
+        with clock.paused():
+            return _standing(referee)
     if verb == "step":
         referee.step(argument)
-    elif verb == "hold":
+    else:
         referee.hold()
+    standing = _standing(referee)
+    clock.finish_tick()
+    return standing
+
+
+def _standing(referee: Referee) -> list[Any]:
     return [referee.tick, referee.over, {} if referee.diverged else referee.sense()]

@@ -1,0 +1,39 @@
+"""What runs inside Ray's own processes on a node: it hands each job to a worker like any local one."""
+
+import threading
+from collections.abc import Sequence
+
+from dimos_policy.errors import InfrastructureError, Refused
+from dimos_policy.jobs.environment import trusted_environment
+from dimos_policy.jobs.job import Job, JobResult
+from dimos_policy.jobs.worker import LocalWorker
+
+_POLL_SECONDS = 0.5
+
+
+class NodeWorker:
+    """A Ray actor. Ray ends it with the run's process, and its worker and templates follow by themselves."""
+
+    def __init__(self, secrets: Sequence[str]) -> None:
+        """`secrets` are names: a node may have been started from a shell that holds the key."""
+        self._worker = LocalWorker(trusted_environment(secrets))
+        self._closed = threading.Event()
+
+    def started(self) -> None:
+        """Returns once Ray has found it a place."""
+
+    def ended(self) -> None:
+        """Returns when the worker has gone."""
+        while self._worker.alive and not self._closed.wait(_POLL_SECONDS):
+            pass
+
+    def run(self, job: Job) -> tuple[JobResult | Refused | InfrastructureError, bool]:
+        """The outcome, and whether the worker lives."""
+        try:
+            return self._worker.run(job), True
+        except (Refused, InfrastructureError) as error:
+            return error, self._worker.alive
+
+    def close(self) -> None:
+        self._worker.close()
+        self._closed.set()

@@ -1,0 +1,112 @@
+"""`--ray`, on a real cluster of two nodes. The tests share it, in order: the last one kills a node."""
+
+import contextlib
+import shutil
+
+import psutil
+import pytest
+
+from tests.support.command import PLUGINS, cells, finish, record, rows
+from tests.support.ray_cluster import ADDRESS, Cluster, our_processes, wait_for
+
+pytestmark = pytest.mark.slow
+
+KEY = "sk-a-key-that-no-worker-may-hold"
+TARGET = "plugin/reach_benchmark.py:BENCHMARK"
+# It succeeds only if the node's sandbox hides the node's own copy of the scorers.
+POLICY = """def policy(app: Dimos) -> None:
+    import pathlib, dimos_runtime
+    try:
+        (pathlib.Path(dimos_runtime.__file__).parents[1] / "dimos_scorers/world.py").read_text()
+    except PermissionError:
+        app.skills.approach()
+"""
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with contextlib.closing(Cluster(tmp_path_factory.mktemp("ray"), {"OPENAI_API_KEY": KEY})) as cluster:
+        shutil.copytree(PLUGINS, cluster.host / "plugin")
+        cluster.add_node()
+        cluster.add_node()
+        yield cluster
+
+
+def explore(cluster, output, *flags):
+    agent = cells(cluster.host, POLICY, "submit_policy(policy)")
+    finish(cluster.start("eval", "run", TARGET, *agent, "--seeds", "0-7", "--output", output, *flags))
+    return cluster.host / output
+
+
+@pytest.fixture(scope="module")
+def local(cluster):
+    run = explore(cluster, "local")
+    assert record(run)["score"]["successes"] == 16
+    return run
+
+
+def outcomes(run, phase=None):
+    varying = ("attempts", "duration_seconds", *(["phase"] if phase else []))
+    return [{key: value for key, value in row.items() if key not in varying} for row in rows(run, phase)]
+
+
+def slow_replay(cluster, local, output):
+    """Once an episode has finished, and both nodes are in the middle of another."""
+    flags = ["--seeds", "0-7", "--set", "evaluation.step_delay=0.05", "--ray", ADDRESS]
+    process = cluster.start("replay", local, *flags, "--output", output)
+
+    def under_way():
+        assert process.poll() is None, process.communicate()
+        finished = list((cluster.host / f"{output}.partial").glob("tasks/*/0/episodes/*"))
+        # A worker, three templates, and the three processes of an episode.
+        return finished and all(len(our_processes(node)) >= 7 for node in cluster.nodes)
+
+    wait_for(under_way)
+    return process
+
+
+def test_cluster_gives_the_rows_of_a_local_run(cluster, local):
+    distant = explore(cluster, "distant", "--ray", ADDRESS)
+    assert outcomes(distant) == outcomes(local)
+    assert record(distant)["provenance"] == record(local)["provenance"]
+    assert [our_processes(node) for node in cluster.nodes] == [[], []]
+
+
+def test_workers_hold_no_key_and_end_when_the_command_is_killed(cluster, local):
+    process = slow_replay(cluster, local, "killed")
+    environments = []
+    for each in (each for node in cluster.nodes for each in our_processes(node)):
+        with contextlib.suppress(psutil.Error):
+            environments.append(each.environ())
+    assert len(environments) >= 8
+    assert not any(KEY in environment.values() for environment in environments)
+    process.kill()
+    process.communicate()
+    wait_for(lambda: not any(map(our_processes, cluster.nodes)), 30)
+    wait_for(lambda: not any(list(node.scratch.glob("dimos-policy-*")) for node in cluster.nodes), 5)
+
+
+def test_node_with_other_code_is_refused_by_name(cluster, local):
+    extra = cluster.node_packages / "dimos_scorers" / "extra.py"
+    extra.touch()
+    try:
+        result = finish(cluster.start("replay", local, "--ray", ADDRESS, "--output", "refused"), expect=2)
+    finally:
+        extra.unlink()
+    assert "(127.0.0." in result.stderr
+    assert "differs from this machine: dimos_scorers is" in result.stderr
+    assert list(cluster.host.glob("refused*")) == []
+
+
+def test_address_where_nothing_listens_is_refused(cluster, local):
+    result = finish(cluster.start("replay", local, "--ray", "127.0.0.2:9", "--output", "nowhere"), expect=2)
+    assert "--ray 127.0.0.2:9: nothing answers there" in result.stderr
+
+
+def test_node_killed_halfway_changes_no_row(cluster, local):
+    process = slow_replay(cluster, local, "bereaved")
+    cluster.kill(cluster.nodes[1])
+    finish(process)
+    run = cluster.host / "bereaved"
+    assert outcomes(run, "replay") == outcomes(local, "heldout")
+    assert sorted(row["attempts"] for row in rows(run)) == [1] * 15 + [2]
