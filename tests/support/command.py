@@ -9,6 +9,7 @@ import uuid
 from pathlib import Path
 
 import psutil
+import pytest
 
 ROOT = Path(__file__).parents[2]
 PLUGINS = Path(__file__).with_name("plugins")
@@ -17,13 +18,13 @@ GOOD_POLICY = "def policy(app: Dimos) -> None:\n    app.skills.approach()\n"
 IDLE_POLICY = "def policy(app: Dimos) -> None:\n    pass\n"
 
 
-def start(*arguments, env=None, cwd=None):
+def start(*arguments, env=None, cwd=None, python=sys.executable):
     """The command, running. `descendants(process)` finds all that it starts, orphans included."""
     marker = f"/{uuid.uuid4().hex}"
     # The one variable that even a sandbox's clean environment inherits.
     libraries = os.pathsep.join(filter(None, [os.environ.get("LD_LIBRARY_PATH"), marker]))
     process = subprocess.Popen(
-        [sys.executable, "-m", "dimos_policy", *map(str, arguments)],
+        [python, "-m", "dimos_policy", *map(str, arguments)],
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
@@ -65,8 +66,8 @@ def finish(process, expect=0):
     return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
 
 
-def command(*arguments, expect=0, env=None, cwd=None):
-    return finish(start(*arguments, env=env, cwd=cwd), expect)
+def command(*arguments, expect=0, **how):
+    return finish(start(*arguments, **how), expect)
 
 
 def freeze(folder, source, benchmark=REACH, task="near", *flags):
@@ -112,3 +113,25 @@ def cell_outputs(run, task="near", repeat=0):
     return [
         each if isinstance(each, str) else "".join(part.get("text", "") for part in each) for each in contents
     ]
+
+
+def results(run):
+    """The rows, without what may differ between two runs of the same episodes."""
+    return [{key: row[key] for key in row.keys() - {"attempts", "duration_seconds"}} for row in rows(run)]
+
+
+def wait_for(condition, process):
+    """Until it holds. The command must not end first."""
+    while not condition():
+        assert process.poll() is None, process.communicate()
+        time.sleep(0.02)
+
+
+def refusal(*arguments):
+    """The message with which the command line refuses these, from this process, which is quicker."""
+    from dimos_policy import Refused
+    from dimos_policy.cli.app import build_app
+
+    with pytest.raises(Refused) as refused:
+        build_app(arguments[0])(list(map(str, arguments)), standalone_mode=False)
+    return str(refused.value)

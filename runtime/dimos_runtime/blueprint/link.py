@@ -24,4 +24,7 @@ class WorldLink(Protocol):
 
     def step(self, action: NDArray[np.float64]) -> Readings: ...
 
+    def hold(self) -> Readings | None:
+        """One tick of the action that means "stay". None if the episode is over."""
+
     def render(self, camera: str) -> Frame: ...

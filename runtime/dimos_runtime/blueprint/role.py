@@ -12,6 +12,7 @@ from typing import Any
 from dimos_runtime.blueprint.blueprint import Blueprint, attach
 from dimos_runtime.blueprint.description import Description
 from dimos_runtime.blueprint.ending import Ending
+from dimos_runtime.blueprint.link import WorldLink
 from dimos_runtime.blueprint.module import Module
 from dimos_runtime.blueprint.recorder import STREAMS, Recorder
 from dimos_runtime.blueprint.remote_world import RemoteWorld
@@ -36,9 +37,9 @@ class BlueprintRole:
 
     def _start(
         self, world: RemoteWorld, recorder: Recorder, beat: Callable[[], None], arguments: dict[str, Any]
-    ) -> Mapping[str, Module]:
-        """The modules to serve."""
-        return attach(self._blueprint, world)
+    ) -> tuple[WorldLink, Mapping[str, Module]]:
+        """The link through which the world is reached from now on, and the modules to serve."""
+        return world, attach(self._blueprint, world)
 
     def _stop(self) -> None:
         """After this, nothing may touch the world or the recording."""
@@ -52,7 +53,7 @@ class BlueprintRole:
         recorder = Recorder(arguments["memory"], spec.control_hz, arguments["max_recorded_bytes"])
         try:
             world = RemoteWorld(link, spec, recorder, arguments["call_timeout"], pulse.beat)
-            modules = self._start(world, recorder, pulse.beat, arguments)
+            reached, modules = self._start(world, recorder, pulse.beat, arguments)
             recorder.flush()
             host.send(None)
             with pulse:
@@ -60,7 +61,7 @@ class BlueprintRole:
                     client,
                     self._api,
                     modules,
-                    world,
+                    reached,
                     recorder,
                     max_calls=arguments["max_calls"],
                     patience=arguments["patience"],

@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
 from dimos_runtime.blueprint.ending import Ending
+from dimos_runtime.blueprint.link import WorldLink
 from dimos_runtime.blueprint.module import Module, offered
 from dimos_runtime.blueprint.recorder import Recorder, sketch
-from dimos_runtime.blueprint.remote_world import RemoteWorld
 from dimos_runtime.wire.channel import Channel
 from dimos_runtime.wire.codec import encode
 from dimos_runtime.wire.errors import Closed, EpisodeOver, Malformed, pack_error
@@ -27,7 +27,7 @@ class Service:
         client: Channel,
         api: dict[str, Any],
         modules: Mapping[str, Module],
-        world: RemoteWorld,
+        world: WorldLink,
         recorder: Recorder,
         *,
         max_calls: int,

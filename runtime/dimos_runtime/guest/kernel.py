@@ -55,6 +55,8 @@ class KernelRole:
         config.InteractiveShell.colors = "nocolor"
         config.InteractiveShell.xmode = "Plain"
         config.IPCompleter.use_jedi = False
+        # Sending a large message without a copy starts a new zmq context, which aborts in the sandbox.
+        config.Session.copy_threshold = 1 << 62
         app: Any = _Kernel.instance(config=config, log_level=logging.ERROR, capture_fd_output=False)
         app.load_connection_info(address)
         os.environ["IPYTHONDIR"] = os.environ["JUPYTER_RUNTIME_DIR"] = os.path.abspath(".ipython")

@@ -30,6 +30,11 @@ class Pilot(Module):
             total ^= number
         return total
 
+    @skill
+    def add_up(self, rounds: int) -> int:
+        """The same, without ever returning to the interpreter."""
+        return sum(range(rounds))
+
     def unoffered(self):
         return "not for policies"
 

@@ -1,0 +1,132 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+from tests.support.command import GOOD_POLICY, PLUGINS, REACH, ROOT, command, freeze, record, refusal, rows
+
+pytestmark = pytest.mark.slow
+
+NOISY = """\
+import random
+import numpy as np
+def policy(app: Dimos) -> None:
+    app.skills.move_linear(np.random.default_rng().uniform(-0.05, 0.05, 3))
+    for _ in range(10):
+        app.Robot.step(np.random.uniform(-1, 1, 7) * random.random())
+    app.skills.move_linear([0, 0, app.Camera.capture("wrist").depth.mean() / 100])
+"""
+
+
+def finals(run):
+    return {row["seed"]: row["final_state_sha256"] for row in rows(run)}
+
+
+def test_replay_of_a_random_policy_is_bit_identical_for_any_workers_and_company(tmp_path):
+    artifact = freeze(tmp_path, NOISY, "tabletop", "lift")
+    for name, seeds, workers in (("one", "0-5", 1), ("two", "0-5", 2), ("alone", "4", 1)):
+        command("replay", artifact, "--seeds", seeds, "--workers", workers, "--output", tmp_path / name)
+    assert {row["status"] for row in rows(tmp_path / "one")} == {"completed"}
+    assert finals(tmp_path / "one") == finals(tmp_path / "two")
+    assert finals(tmp_path / "alone") == {4: finals(tmp_path / "one")[4]}
+    assert len(set(finals(tmp_path / "one").values())) == 6
+
+
+def test_published_tabletop_policies_replay(tmp_path):
+    command("replay", ROOT / "artifacts/tabletop", "--seeds", "0-4", "--output", tmp_path / "run")
+    scores = record(tmp_path / "run")["score"]["tasks"]
+    assert {task: score["successes"] >= 4 for task, score in scores.items()} == dict.fromkeys(
+        ["lift", "place", "stack", "drawer", "pick_named"], True
+    )
+
+
+@pytest.fixture(scope="module")
+def frozen(tmp_path_factory):
+    return freeze(tmp_path_factory.mktemp("frozen"), GOOD_POLICY)
+
+
+@pytest.fixture
+def artifact(frozen, tmp_path):
+    return shutil.copytree(frozen, tmp_path / "artifact")
+
+
+def edit_manifest(artifact, **changes):
+    manifest = json.loads((artifact / "manifest.json").read_text())
+    (artifact / "manifest.json").write_text(json.dumps(manifest | changes))
+    return manifest
+
+
+def test_changed_file_is_refused(artifact, tmp_path):
+    (artifact / "policy.py").write_text((artifact / "policy.py").read_text() + " ")
+    assert "policy.py has changed since it was frozen" in refusal(
+        "replay", artifact, "--output", tmp_path / "run"
+    )
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"schema_version": "2.0"}, "manifest.json has schema_version '2.0'"),
+        ({"api_version": 2}, "API version 2"),
+        ({"api_names": ["skills.fly"]}, "app.skills.fly"),
+        ({"packages": {"absent-package": "1.2"}}, "pip install absent-package==1.2"),
+        ({"files": {"policy.py": "0", "../secret": "0"}}, "cannot name an artifact's file"),
+        ({"target": "gone.py:B", "target_from_here": None}, "Name it with --benchmark"),
+        ({"target_from_here": "policy.py:policy"}, "never imported outside the sandbox"),
+    ],
+)
+def test_artifact_that_cannot_run_here_is_refused_by_name(changes, message, artifact, tmp_path):
+    edit_manifest(artifact, **changes)
+    assert message in refusal("replay", artifact, "--seeds", "0", "--output", tmp_path / "run")
+    assert not list(tmp_path.glob("run*"))
+
+
+def test_other_drift_is_named_and_recorded(artifact, tmp_path):
+    edit_manifest(artifact, packages={"numpy": "0.1"})
+    done = command("replay", artifact, "--seeds", "0", "--output", tmp_path / "run")
+    assert record(tmp_path / "run")["drift"] == [f"numpy: frozen with 0.1, replayed with {np.__version__}"]
+    assert "numpy: frozen with 0.1" in done.stdout
+
+
+def test_debug_seed_needs_allow_seen_and_is_marked(artifact, tmp_path):
+    arguments = ["replay", artifact, "--seeds", "999-1000", "--output", tmp_path / "run"]
+    assert "--allow-seen" in refusal(*arguments)
+    assert "OFF-PROTOCOL" in command(*arguments, "--allow-seen").stdout
+    assert [row["seen"] for row in rows(tmp_path / "run")] == [False, True]
+
+
+def test_unsandboxed_run_says_so(artifact, tmp_path):
+    done = command("replay", artifact, "--seeds", "0", "--isolation", "process", "--output", tmp_path / "run")
+    assert record(tmp_path / "run")["isolation"] == "process"
+    assert "NOT SANDBOXED" in done.stdout
+
+
+def test_data_file_travels_with_the_policy_and_a_relative_benchmark_is_found_from_elsewhere(tmp_path):
+    shutil.copytree(PLUGINS, tmp_path / "project")
+    np.save(tmp_path / "project/ticks.npy", 30)
+    (tmp_path / "project/p.py").write_text(
+        "from pathlib import Path\nimport numpy as np\nfrom dimos_runtime import Dimos\n"
+        + GOOD_POLICY.replace("()", "(int(np.load(Path(__file__).with_name('ticks.npy'))))")
+    )
+    flags = ["--benchmark", "reach_benchmark.py:BENCHMARK", "--task", "far", "--data", "ticks.npy"]
+    command("freeze", "p.py", *flags, "--output", "frozen", cwd=tmp_path / "project")
+    (tmp_path / "project").rename(tmp_path / "moved")
+    command("replay", "moved/frozen", "--seeds", "0", "--output", "run", cwd=tmp_path)
+    assert record(tmp_path / "run")["score"]["successes"] == 1
+    assert str(tmp_path) not in (tmp_path / "moved/frozen/manifest.json").read_text()
+
+
+def test_refused_freeze_names_the_user_s_file_and_leaves_nothing(tmp_path):
+    (tmp_path / "mine.py").write_text("def policy(): pass\n")
+    arguments = ["freeze", tmp_path / "mine.py", "--benchmark", REACH, "--output", tmp_path / "out"]
+    assert "Name it with --task" in refusal(*arguments)
+    assert "mine.py:1: The signature must be exactly" in refusal(*arguments, "--task", "near")
+    assert [path.name for path in tmp_path.iterdir()] == ["mine.py"]
+
+
+def test_api_prints_a_plugin_s_skill_with_its_result_type():
+    stub = command("api", REACH).stdout
+    assert "def approach(self, ticks: int = 50) -> Approach:" in stub
+    assert "Still to go, in metres." in stub
+    assert "unoffered" not in stub
