@@ -1,0 +1,64 @@
+"""The process that holds a world to the rules."""
+
+from collections.abc import Callable
+from typing import Any
+
+from dimos_runtime.wire.channel import Channel
+from dimos_scorers.checks.calibration import check_calibration
+from dimos_scorers.checks.contract import check_contract, check_horizon, check_idle
+from dimos_scorers.checks.leaks import check_readings
+from dimos_scorers.checks.repeatability import (
+    check_independence,
+    check_rendering,
+    check_same_seed,
+    check_seeds_differ,
+)
+from dimos_scorers.checks.sources import world_sources
+from dimos_scorers.checks.subject import Broken, Skipped, Subject
+from dimos_scorers.server.role import WorldRole
+
+RULES: dict[str, tuple[Callable[[Subject], str], str | None]] = {
+    "contract": (check_contract, None),
+    "same-seed": (check_same_seed, "contract"),
+    "seeds-differ": (check_seeds_differ, "contract"),
+    "independent-episodes": (check_independence, "same-seed"),
+    "passive-rendering": (check_rendering, "same-seed"),
+    "horizon": (check_horizon, "contract"),
+    "idle-fails": (check_idle, "horizon"),
+    "calibration": (check_calibration, "contract"),
+    "no-leak": (check_readings, "contract"),
+}
+"""Each rule, and the one whose failure would make it fail too, for no fault of its own."""
+
+
+def apply_rules(subject: Subject) -> dict[str, tuple[str, str]]:
+    """Each rule's status, and what it found."""
+    findings: dict[str, tuple[str, str]] = {}
+    causes: dict[str | None, str] = {}
+    for name, (rule, needed) in RULES.items():
+        if needed in causes:
+            causes[name] = causes[needed]
+            findings[name] = "skipped", f"{causes[name]} must pass first"
+            continue
+        try:
+            findings[name] = "passed", rule(subject)
+        except Skipped as reason:
+            findings[name] = "skipped", str(reason)
+        except Broken as error:
+            causes[name] = name
+            findings[name] = "failed", str(error)
+    return findings
+
+
+class CheckRole(WorldRole):
+    """Builds the world as an episode's template does. It answers with the findings and the world's files."""
+
+    def run(self, arguments: dict[str, Any], descriptors: list[int]) -> None:
+        subject = Subject(self._world, **arguments)
+        findings = apply_rules(subject)
+        try:
+            sources = None if findings["contract"][0] == "failed" else world_sources(subject)
+        except Broken:
+            # The rules play the same ticks, and have said what breaks.
+            sources = None
+        Channel(descriptors[0]).send({"findings": findings, "sources": sources})
