@@ -16,6 +16,10 @@ from dimos_policy.evaluations.settings import make_settings
 from dimos_policy.evaluations.target import list_evaluations
 from dimos_policy.review.report import add_report
 
+_AGENTS = (
+    "pi, script, external, or your own as module:attr. For cases, also question_answer, blind and mcp_client."
+)
+
 
 def demo(
     output: Annotated[Path | None, typer.Option(metavar="DIR", help="By default, runs/demo.")] = None,
@@ -32,14 +36,19 @@ def demo(
 
 def run(
     target: Annotated[
-        str, typer.Argument(help="A name from `eval list`, module:attr, file.py:attr or spec.json.")
+        str,
+        typer.Argument(help="A name from `eval list`, module:attr, file.py:attr, spec.json or case.json."),
     ],
     output: options.Output,
     task: Annotated[
-        list[str] | None, typer.Option(metavar="GLOB", help="Tasks to run. May be repeated.")
+        list[str] | None, typer.Option(metavar="GLOB", help="Tasks or cases to run. May be repeated.")
     ] = None,
     seeds: options.Seeds = None,
-    agent: Annotated[str, typer.Option("--agent", "--agent.backend", help="pi, script or external.")] = "pi",
+    tags: Annotated[
+        list[str] | None, typer.Option(help="Run a suite's cases that have any of these tags.")
+    ] = None,
+    limit: Annotated[int | None, typer.Option(metavar="N", help="Run a suite's first N such cases.")] = None,
+    agent: Annotated[str, typer.Option("--agent", "--agent.backend", help=_AGENTS)] = "pi",
     settings: options.Settings = None,
     model: Annotated[str | None, typer.Option("--agent.model", help="By default, gpt-5.6-luna.")] = None,
     thinking_level: Annotated[
@@ -62,7 +71,7 @@ def run(
     as_json: options.Json = False,
     quiet: options.Quiet = False,
 ) -> None:
-    """Let an agent explore each task, freeze its policy, and score that on held-out scenes."""
+    """Let an agent explore each task, and score its frozen policy on held-out scenes. Or grade it on cases."""
     agent_settings, config = options.read_settings(settings)
     agent_flags = {
         "model": model,
@@ -72,6 +81,8 @@ def run(
     }
     target_flags = {
         "tasks": task or None,
+        "tags": tags or None,
+        "limit": limit,
         "repeats": repeats,
         "heldout_seeds": None if seeds is None else options.read_seeds(seeds),
     }
@@ -92,7 +103,7 @@ def run(
 
 
 def list_(as_json: options.Json = False) -> None:
-    """The installed benchmarks and evaluations."""
+    """The installed benchmarks, suites and evaluations."""
     listings = list_evaluations()
     if as_json:
         print(json.dumps([dataclasses.asdict(each) for each in listings], indent=2))

@@ -9,7 +9,9 @@ import typer
 
 from dimos_policy.cli.terminal import printable
 from dimos_policy.seeds import parse_seeds
+from dimos_policy.store.files import read_record
 from dimos_policy.store.records import RunRecord, TaskScore
+from dimos_policy.store.results import RESULT_FILE, QuestionResult, SuiteSummary
 from dimos_policy.store.run_directory import partial_of
 
 
@@ -21,6 +23,13 @@ def run_and_print(run: Callable[[], RunRecord], output: Path, as_json: bool) -> 
         kept = f" Finished work is in {partial.name}; the same command with --resume continues it."
         print(f"Interrupted.{kept if partial.exists() else ''}", file=sys.stderr)
         raise typer.Exit(130) from None
+    if record.kind == "case":
+        result = read_record(output.expanduser() / RESULT_FILE, QuestionResult, "result")
+        print(result.model_dump_json(indent=2) if as_json else printable(_question(result, record, output)))
+        if result.infra_error:
+            print(printable(f"The run failed. {result.infra_error}"), file=sys.stderr)
+            raise typer.Exit(1)
+        return
     print(record.model_dump_json(indent=2) if as_json else printable(summarise(record, output)))
     if record.status != "completed":
         advice = "Once that is put right, the same command with --resume redoes only what was lost."
@@ -36,7 +45,9 @@ def summarise(record: RunRecord, output: Path) -> str:
         )
         width = max(map(len, scores))
         lines += [f"{name:<{width}}  {_score(score)}" for name, score in scores.items()] + [""]
-    if record.report is not None:
+    if record.kind == "suite":
+        lines += [*_suite(SuiteSummary.model_validate(record.report)), ""]
+    elif record.report is not None:
         lines += [f"{item['label']}: {item['value']}" for item in record.report["summary"]] + [""]
     if record.protocol is not None and not record.protocol.official:
         lines.append(f"OFF-PROTOCOL: {'; '.join(record.protocol.departures)}")
@@ -49,6 +60,30 @@ def summarise(record: RunRecord, output: Path) -> str:
     if command := _replay_command(record, output):
         lines.append(f"Replay:  {command}")
     return "\n".join(lines)
+
+
+def _question(result: QuestionResult, record: RunRecord, output: Path) -> str:
+    verdict = {True: "passed", False: "failed", None: "not graded"}[result.passed]
+    answers = {"parsed": str(result.integer_answer), "invalid": "invalid: no single integer on its last line"}
+    answer = answers.get(result.prediction_status, result.final_response or "none")
+    rest = summarise(record.model_copy(update={"report": None}), output)
+    return f"\n{result.case_id}: {verdict}\nAnswer:  {answer}{rest}"
+
+
+def _suite(summary: SuiteSummary) -> list[str]:
+    counts = {
+        "invalid answers": summary.invalid,
+        "timed out": summary.timeouts,
+        "not graded": summary.ungraded,
+        "grader errors": summary.grader_errors,
+        "infrastructure errors": summary.infrastructure_errors,
+    }
+    beside = "".join(f"; {name}: {count}" for name, count in counts.items() if count)
+    if summary.pass_rate is None or summary.ci95 is None:
+        return [f"{summary.suite}  no score: {summary.cases} of {summary.planned} cases ran{beside}"]
+    rate = f"{summary.passed}/{summary.cases - summary.ungraded} = {summary.pass_rate:.1%} passed"
+    interval = f"(95% interval {summary.ci95[0]:.1%} to {summary.ci95[1]:.1%})"
+    return [f"{summary.suite}  {rate}  {interval}{beside}", f"Mean score: {summary.mean_score:.3f}"]
 
 
 def _score(score: TaskScore) -> str:
@@ -68,6 +103,9 @@ def _agent(record: RunRecord) -> str:
     agent = record.agent or {}
     if agent.get("scripted"):
         return f"{agent['name']} (scripted: no model was called)"
+    if agent.get("external"):
+        declared = f", declared as {agent['model']}" if agent.get("model") else ""
+        return f"external{declared} (not confined, and its cost is not known)"
     name = ", ".join(str(agent[key]) for key in ("name", "model", "thinking_level") if agent.get(key))
     name += f", served at {agent['base_url']}" if agent.get("base_url") else ""
     return name if record.kind == "replay" else f"{name}; ${record.cost.cost_usd:.2f}"

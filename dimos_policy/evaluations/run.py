@@ -8,6 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from dimos_policy.evaluations.benchmark import Benchmark, select_tasks
+from dimos_policy.evaluations.cases.case import Suite
+from dimos_policy.evaluations.cases.case_file import SingleCase
+from dimos_policy.evaluations.cases.flow import CaseFlow, read_suite_config
+from dimos_policy.evaluations.cases.single import SingleCaseFlow
 from dimos_policy.evaluations.flow import Finish, Flow, Services, conduct, open_services
 from dimos_policy.evaluations.free_form import FreeFormFlow
 from dimos_policy.evaluations.policy_config import read_config
@@ -32,7 +36,7 @@ class Request:
 
 def run_evaluation(request: Request, progress: Progress, finish: Finish | None = None) -> RunRecord:
     with _prepared(request, progress) as (flow, output, services):
-        return conduct(flow, output, services, finish)
+        return conduct(flow, output, services, flow.cut_down if isinstance(flow, SingleCaseFlow) else finish)
 
 
 def plan_evaluation(request: Request, progress: Progress) -> dict[str, Any]:
@@ -47,16 +51,28 @@ def _prepared(request: Request, progress: Progress) -> Iterator[tuple[Flow, Path
     """The cheapest refusals come first."""
     target = resolve(request.target)
     target = dataclasses.replace(target, config={**target.config, **request.config})
-    agent, limits = make_agent(request.agent, request.agent_settings)
+    subject = target.subject
+    defaults = {"tools": "python_exec"} if isinstance(subject, SingleCase) and request.agent == "pi" else {}
+    for_cases = isinstance(subject, Suite | SingleCase)
+    agent, limits = make_agent(request.agent, {**defaults, **request.agent_settings}, for_cases)
     output = check_output(request.output, request.settings.resume)
-    with open_services(request.settings, progress, agent.secret_names()) as services:
+    with (
+        open_services(request.settings, progress, agent.secret_names()) as services,
+        contextlib.closing(agent),
+    ):
         flow: Flow
-        if isinstance(target.subject, Benchmark):
-            config = read_config(target.subject, target.config, target.source)
-            select_tasks(target.subject, config.tasks, config.options)
+        if isinstance(subject, Suite | SingleCase):
+            selection = read_suite_config(target.config, target.source)
+            if isinstance(subject, Suite):
+                flow = CaseFlow(subject, selection, agent, limits, services)
+            else:
+                flow = SingleCaseFlow(subject, selection, agent, limits, services)
+        elif isinstance(subject, Benchmark):
+            config = read_config(subject, target.config, target.source)
+            select_tasks(subject, config.tasks, config.options)
             agent.check()
-            flow = PolicyFlow(target.subject, target.reference, config, agent, limits, services)
+            flow = PolicyFlow(subject, target.reference, config, agent, limits, services)
         else:
-            flow = FreeFormFlow(target.subject, target, agent, limits, services)
+            flow = FreeFormFlow(subject, target, agent, limits, services)
             agent.check()
         yield flow, output, services

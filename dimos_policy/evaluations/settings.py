@@ -1,5 +1,6 @@
 """How a run is carried out, and by which agent."""
 
+import inspect
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
@@ -7,7 +8,8 @@ from pydantic import Field, ValidationError
 
 from dimos_policy.agents.agent import Agent
 from dimos_policy.episode.rules import DEFAULT_TIMEOUT_S
-from dimos_policy.errors import invalid, unknown
+from dimos_policy.errors import Refused, invalid, unknown
+from dimos_policy.evaluations.target import load_attribute
 from dimos_policy.store.records import Isolation, Record
 from dimos_runtime.process.loading import load
 
@@ -17,6 +19,12 @@ _AGENTS = {
     "pi": "dimos_policy.agents.pi:Pi",
     "script": "dimos_policy.agents.script:Script",
     "external": "dimos_policy.agents.external:External",
+}
+_CASE_AGENTS = _AGENTS | {
+    "pi": "dimos_policy.agents.coding:CodingPi",
+    "question_answer": "dimos_policy.agents.question_answer:QuestionAnswer",
+    "blind": "dimos_policy.agents.blind:Blind",
+    "mcp_client": "dimos_policy.agents.mcp_client:McpClient",
 }
 
 
@@ -33,7 +41,7 @@ class RunSettings(Record):
 
 
 class AgentLimits(Record):
-    """For each exploration."""
+    """For each exploration, or each attempt at a case."""
 
     max_turns: int = Field(default=60, ge=1)
     max_cost_usd: Positive = 5.0
@@ -47,10 +55,9 @@ def make_settings(**values: Any) -> RunSettings:
         raise invalid("option", error, RunSettings.model_fields) from None
 
 
-def make_agent(name: str, values: Mapping[str, Any]) -> tuple[Agent, AgentLimits]:
-    if name not in _AGENTS:
-        raise unknown("agent", name, _AGENTS)
-    kind: type[Agent] = load(_AGENTS[name])
+def make_agent(name: str, values: Mapping[str, Any], for_cases: bool = False) -> tuple[Agent, AgentLimits]:
+    """`name` is one of ours, or a subclass of `Agent` as `module:attr` or `file.py:attr`."""
+    kind = _agent_class(name, _CASE_AGENTS if for_cases else _AGENTS)
     limits = {key: value for key, value in values.items() if key in AgentLimits.model_fields}
     try:
         agent = kind(**{key: value for key, value in values.items() if key not in limits})
@@ -59,3 +66,20 @@ def make_agent(name: str, values: Mapping[str, Any]) -> tuple[Agent, AgentLimits
         raise invalid(
             f"--set, for the agent {name}", error, [*kind.model_fields, *AgentLimits.model_fields]
         ) from None
+
+
+def _agent_class(name: str, offered: Mapping[str, str]) -> type[Agent]:
+    if name in _CASE_AGENTS and name not in offered:
+        raise Refused(f"The agent {name} answers cases, and writes no policy. Use {', '.join(offered)}.")
+    if name not in offered and ":" not in name:
+        raise Refused(f"{unknown('agent', name, offered)} Or give your own, as module:attr or file.py:attr.")
+    kind: Any = load(offered[name]) if name in offered else load_attribute(name, _is_agent)[0]
+    if not _is_agent(kind):
+        raise Refused(f"--agent {name} must be a subclass of dimos_policy.Agent, with a `name` and a `run`.")
+    agent: type[Agent] = kind
+    return agent
+
+
+def _is_agent(value: object) -> bool:
+    is_subclass = isinstance(value, type) and issubclass(value, Agent) and not inspect.isabstract(value)
+    return is_subclass and isinstance(getattr(value, "name", None), str)

@@ -1,9 +1,10 @@
-"""What a target names: an entry point, `module:attr`, `file.py:attr` or a `spec.json`."""
+"""What a target names: an entry point, `module:attr`, `file.py:attr`, a `spec.json` or a `case.json`."""
 
 import importlib
 import importlib.metadata
 import importlib.util
 import os
+import re
 import sys
 import traceback
 from collections.abc import Callable
@@ -18,6 +19,8 @@ from dimos_policy.episode.sandbox import ENTRY_POINTS
 from dimos_policy.episode.source import find_top_level
 from dimos_policy.errors import Refused, invalid, unknown
 from dimos_policy.evaluations.benchmark import Benchmark, task_names
+from dimos_policy.evaluations.cases.case import EvalCase, Suite
+from dimos_policy.evaluations.cases.case_file import SingleCase, is_case_file, read_case
 from dimos_policy.evaluations.evaluation import Evaluation
 from dimos_policy.store.artifact import is_artifact
 from dimos_policy.store.files import check_version, sha256
@@ -25,11 +28,14 @@ from dimos_policy.store.records import Record
 from dimos_policy.text import read_json
 
 MAX_SPEC_BYTES = 1 << 20
+_SUITE = "SUITE"
+
+Subject = Benchmark | Evaluation | Suite
 
 
 @dataclass(frozen=True)
 class Target:
-    subject: Benchmark | Evaluation
+    subject: Subject | SingleCase
     reference: str
     """What resolves to the subject, from the current folder."""
     config: dict[str, Any] = field(default_factory=dict)
@@ -66,6 +72,8 @@ def resolve(target: str) -> Target:
             f'{path} must hold {{"schema_version": "1.0", "evaluation": {{"name": ..., "config": ...}}}}.'
         )
     check_version(path, {"schema_version": "1.0", **data}, "1.0")
+    if is_case_file(data):
+        return Target(read_case(path, data), target)
     try:
         named = _Spec.model_validate(data).evaluation
     except ValidationError as error:
@@ -83,7 +91,7 @@ def resolve_benchmark(target: str) -> tuple[Benchmark, Target]:
 
 
 def is_file_target(reference: str) -> bool:
-    return reference.rpartition(":")[0].endswith(".py")
+    return (reference.rpartition(":")[0] or reference).endswith(".py")
 
 
 def list_evaluations() -> list[Listing]:
@@ -92,7 +100,7 @@ def list_evaluations() -> list[Listing]:
     for entry in sorted(importlib.metadata.entry_points(group=ENTRY_POINTS), key=lambda entry: entry.name):
         provider = f"{entry.dist.name} {entry.dist.version}" if entry.dist else ""
         try:
-            subject = _subject(entry.name, entry.load)
+            subject = _subject(entry.name, entry.load, entry.module)
             kind, detail = _guarded(entry.name, lambda: _summarise(subject))  # noqa: B023
         except Refused as error:
             kind, detail = "broken", str(error)
@@ -100,36 +108,80 @@ def list_evaluations() -> list[Listing]:
     return listings
 
 
-def _summarise(subject: Benchmark | Evaluation) -> tuple[str, str]:
+def _summarise(subject: Subject) -> tuple[str, str]:
+    if isinstance(subject, Suite):
+        return "suite", f"{len(subject.cases)} cases"
     if not isinstance(subject, Benchmark):
         return "evaluation", (type(subject).__doc__ or "").strip().partition("\n")[0]
     names = task_names(subject, {})
     return "benchmark", ", ".join(names) if len(names) <= 8 else f"{len(names)} tasks, such as {names[0]}"
 
 
-def _load(reference: str, folder: Path | None = None) -> Benchmark | Evaluation:
-    module, colon, attribute = reference.rpartition(":")
-    if reference.endswith(".py"):
-        raise Refused(f"Name the object in the file too, as in {reference}:BENCHMARK.")
-    if not colon:
-        return _subject(reference, _entry_point(reference).load)
+def load_attribute(
+    reference: str, offers: Callable[[Any], bool], folder: Path | None = None
+) -> tuple[Any, str]:
+    """What `module:attr` or `file.py:attr` names, and its module's name. `offers` picks what to suggest."""
+    module, _, attribute = reference.rpartition(":")
     importer = _file_importer(Path(module)) if module.endswith(".py") else _module_importer(module, folder)
     loaded = _guarded(reference, importer)
     if not hasattr(loaded, attribute.partition(".")[0]):
-        offered = [name for name, value in vars(loaded).items() if isinstance(value, Benchmark | Evaluation)]
+        offered = [name for name, value in vars(loaded).items() if offers(value)]
         raise unknown(f"attribute of {module}", attribute, offered)
-    return _subject(reference, lambda: reduce(getattr, attribute.split("."), loaded))
+    return _guarded(reference, lambda: reduce(getattr, attribute.split("."), loaded)), loaded.__name__
+
+
+def _load(reference: str, folder: Path | None = None) -> Subject:
+    if ":" not in reference:
+        entries = importlib.metadata.entry_points(group=ENTRY_POINTS)
+        registered = any(reference in (entry.name, _qualified(entry)) for entry in entries)
+        if registered or not _is_module(reference, folder):
+            entry = _entry_point(reference)
+            return _subject(reference, entry.load, entry.module)
+        try:
+            return _load(f"{reference}:{_SUITE}", folder)
+        except Refused as refusal:
+            if not str(refusal).startswith("Unknown attribute"):
+                raise
+            choices = str(refusal).rpartition(". ")[2]
+            raise Refused(
+                f"Name the object in the file too, as in {reference}:BENCHMARK. {choices}"
+            ) from None
+    value, module = load_attribute(
+        reference, lambda each: isinstance(each, Subject) or _is_suite(each), folder
+    )
+    return _subject(reference, lambda: value, module)
+
+
+def _is_module(reference: str, folder: Path | None) -> bool:
+    """A bare word is a module only if its file is at hand, so that a misspelt benchmark imports nothing."""
+    if reference.endswith(".py") or any(
+        (place / f"{reference}.py").is_file() for place in (folder or Path(), Path())
+    ):
+        return True
+    parts = reference.split(".")
+    return len(parts) > 1 and all(map(str.isidentifier, parts)) and bool(find_top_level(parts[0], Path.cwd()))
+
+
+def _is_suite(value: object) -> bool:
+    return (
+        isinstance(value, list | tuple) and bool(value) and all(isinstance(each, EvalCase) for each in value)
+    )
 
 
 def _entry_point(name: str) -> importlib.metadata.EntryPoint:
     entries = importlib.metadata.entry_points(group=ENTRY_POINTS)
-    matches = {entry.value: entry for entry in entries if entry.name == name}
+    matches = {entry.value: entry for entry in entries if name in (entry.name, _qualified(entry))}
     if not matches:
         refusal = unknown("benchmark", name, sorted(entries.names))
-        raise Refused(f"{refusal} Or give module:attr, file.py:attr or a spec.json.")
+        raise Refused(f"{refusal} Or give module:attr, file.py:attr, a spec.json or a case.json.")
     if len(matches) > 1:
         raise Refused(f"Several plugins register {name!r}. Name one of them: {', '.join(sorted(matches))}.")
     return next(iter(matches.values()))
+
+
+def _qualified(entry: importlib.metadata.EntryPoint) -> str:
+    """With its distribution, as in "vendor-evals.pick"."""
+    return f"{re.sub(r'[-_.]+', '-', entry.dist.name).lower()}.{entry.name}" if entry.dist else entry.name
 
 
 def _module_importer(module: str, folder: Path | None) -> Callable[[], Any]:
@@ -144,7 +196,7 @@ def _module_importer(module: str, folder: Path | None) -> Callable[[], Any]:
 
 def _file_importer(path: Path) -> Callable[[], Any]:
     if not path.is_file():
-        raise Refused(f"{path} does not exist. Give the path of the file that defines the benchmark.")
+        raise Refused(f"{path} does not exist. Give the path of the file that defines it.")
     path = path.resolve()
     _refuse_agent_code(path)
 
@@ -170,12 +222,22 @@ def _refuse_agent_code(path: Path) -> None:
         )
 
 
-def _subject(reference: str, load: Callable[[], Any]) -> Benchmark | Evaluation:
+def _subject(reference: str, load: Callable[[], Any], module: str) -> Subject:
     subject = _guarded(reference, load)
     if isinstance(subject, type) and hasattr(subject, "config_model"):
         subject = _guarded(reference, subject)
-    if not isinstance(subject, Benchmark | Evaluation):
-        raise Refused(f"{reference} is a {type(subject).__name__}. A target is a Benchmark or an Evaluation.")
+    if _is_suite(subject):
+        file = getattr(sys.modules.get(module), "__file__", None)
+        home = Path(file).resolve() if file else None
+        name = reference.removesuffix(f":{_SUITE}")
+        return Suite(name, tuple(subject), home.parent, (str(home),)) if home else Suite(name, tuple(subject))
+    if isinstance(subject, list | tuple):
+        raise Refused(f"{reference} must hold one EvalCase or more, and nothing else, to be a suite.")
+    if not isinstance(subject, Subject):
+        raise Refused(
+            f"{reference} is a {type(subject).__name__}. "
+            "A target is a Benchmark or an Evaluation, or a list of EvalCase."
+        )
     return subject
 
 

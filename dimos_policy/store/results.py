@@ -1,16 +1,17 @@
-"""The stored results of a suite: the rows of `results.jsonl`, and `summary.json`."""
+"""The stored results of cases: a suite's `results.jsonl` and `summary.json`, and a lone `result.json`."""
 
 import json
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import ValidationError
 
 from dimos_policy.errors import Refused, invalid
 from dimos_policy.store.files import check_version
-from dimos_policy.store.records import Record
+from dimos_policy.store.records import Isolation, Record
 
 RESULTS_FILE = "results.jsonl"
+RESULT_FILE = "result.json"
 SUMMARY_FILE = "summary.json"
 
 CaseStatus = Literal["graded", "invalid", "ungraded", "grader_error", "infrastructure_error"]
@@ -75,6 +76,32 @@ class SuiteSummary(Record):
     prompt_tokens: int
     completion_tokens: int
     cost_usd: float
+
+
+class QuestionResult(Record):
+    """`result.json`, of a run of one `case.json`."""
+
+    schema_version: str = "1.0"
+    case_id: str
+    recording: str | None
+    progress: float | None
+    model: str | None
+    thinking_level: str | None
+    final_response: str = ""
+    prediction_status: Literal["parsed", "invalid", "not_evaluated"] = "not_evaluated"
+    integer_answer: int | None = None
+    passed: bool | None = None
+    """None if the case has no oracle, or infrastructure failed."""
+    validator_revision: str | None
+    tool_call_count: int = 0
+    duration_seconds: float = 0.0
+    infra_error: str | None
+    stop_reason: str = "error"
+    prompt_tokens: int
+    completion_tokens: int
+    cost_usd: float
+    agent: dict[str, Any]
+    isolation: Isolation
 
 
 def read_results(folder: Path) -> list[CaseResult]:

@@ -1,9 +1,10 @@
 """What an agent said and did, turn by turn."""
 
 from collections.abc import Iterable
+from datetime import UTC, datetime
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 
 class _Stored(BaseModel):
@@ -42,7 +43,7 @@ class ToolCall(_Stored):
 class Step(_Stored):
     """One reply of the model, with the results of the tools that it called."""
 
-    timestamp: str
+    timestamp: str = Field(default_factory=lambda: datetime.now(UTC).isoformat())
     """ISO 8601."""
     message: str = ""
     reasoning: str = ""

@@ -1,0 +1,18 @@
+"""The question alone: what a model scores by guessing."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+from dimos_policy.agents.agent import Prompt, Tool
+from dimos_policy.agents.case_agent import CaseAgent, Scene
+from dimos_policy.agents.pi import Pi
+from dimos_policy.store.steps import Content
+
+
+class Blind(Pi, CaseAgent):
+    name: ClassVar[str] = "blind"
+
+    system_prompt: str = "Answer the question. If you cannot know the answer, give your best guess."
+
+    def equip(self, instruction: Sequence[Content], scene: Scene) -> tuple[Prompt, Sequence[Tool]]:
+        return Prompt(self.system_prompt, instruction), ()

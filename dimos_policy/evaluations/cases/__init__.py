@@ -1,0 +1,1 @@
+"""Cases: questions about recordings and images, and agents that drive a simulation."""

@@ -1,0 +1,178 @@
+"""One attempt at one case: the agent works, everything of it ends, and the grader is asked."""
+
+import contextlib
+import dataclasses
+import json
+import numbers
+import threading
+import time
+import traceback
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future, wait
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dimos_policy.agents.agent import Agent, AgentResult, Limits, Prompt, Tool, ToolResult
+from dimos_policy.agents.case_agent import CaseAgent, equip
+from dimos_policy.episode.sandbox import Sandbox
+from dimos_policy.episode.world import Verdict
+from dimos_policy.errors import InfrastructureError, Refused
+from dimos_policy.evaluations.cases.case import EvalCase, Outcome
+from dimos_policy.evaluations.cases.live import TIME_IS_UP, Deadline
+from dimos_policy.evaluations.cases.prepared import Prepared
+from dimos_policy.evaluations.cases.scene import OpenScene
+from dimos_policy.explore.session import SessionLog, spend
+from dimos_policy.store.results import case_folder
+from dimos_policy.store.run_directory import RunDirectory
+from dimos_policy.store.steps import Usage
+from dimos_runtime.client.trial import MEMORY_FILE
+from dimos_runtime.memory.reader import open_memory
+from dimos_scorers.graders.parsing import InvalidAnswer
+
+PROVIDER_FILE = "provider.jsonl"
+
+_LATE_CALL_S = 2.0
+_STOP_WITHIN_S = 20.0
+
+
+class Cancelled(Exception):
+    """The run was interrupted, so this attempt has no result."""
+
+
+class _OutOfTime(BaseException):
+    """Raised from a tool, to end an agent that does not keep to its time limit."""
+
+
+def attempt_case(
+    prepared: Prepared, agent: Agent, limits: Limits, sandbox: Sandbox, run: RunDirectory, key: str
+) -> dict[str, Any]:
+    """The measured fields of a `CaseResult`. Spend is journaled under `key`."""
+    case, folder, deadline = prepared.case, case_folder(prepared.case.id), Deadline(limits.cancel)
+    modules = agent.wanted_modules() if isinstance(agent, CaseAgent) else ()
+    limits = dataclasses.replace(limits, on_exchange=lambda exchange: _keep(run.path / folder, exchange))
+    prompt, answer, reason, error, verdict = Prompt("", case.instruction), "", "error", None, None
+    with contextlib.ExitStack() as stack:
+        scene = stack.enter_context(contextlib.closing(OpenScene(prepared, sandbox, modules, deadline)))
+        log = None
+        try:
+            prompt, tools = equip(agent, case.instruction, scene)
+            log = stack.enter_context(contextlib.closing(SessionLog(run, key, folder)))
+            scene.start_clock(limits.timeout_s)
+            result = _let_agent_work(agent, prompt, tools, limits, log, deadline)
+            if spend(run, key) == Usage() != result.usage:
+                log.remaining(limits).on_usage(result.usage)
+            answer, reason = result.answer, result.stop_reason
+            if reason == "error":
+                raise InfrastructureError(result.error or "The agent failed, and gave no reason.")
+            if reason == "timeout" and not log.turns:
+                raise InfrastructureError(f"The agent gave no reply at all within {limits.timeout_s:g} s.")
+            verdict = None if limits.cancel.is_set() else scene.finish(run.path / folder)
+        except Exception as failure:  # noqa: BLE001 - It is this case's infrastructure error, and fails the run.
+            ours = isinstance(failure, InfrastructureError | Refused)
+            reason, error = "error", str(failure) if ours else f"{type(failure).__name__}: {failure}"
+            run.log(f"{folder}: {error}\n{getattr(failure, 'log', '') if ours else traceback.format_exc()}")
+        log = log or stack.enter_context(contextlib.closing(SessionLog(run, key, folder)))
+        # An answer that was paid for is still graded, unless a robot was cut off as it settled.
+        cancelled = reason == "cancelled" or (limits.cancel.is_set() and bool(error or prepared.task))
+        log.write_trajectory(agent, prompt, "cancelled" if cancelled else reason)
+        steps, seconds = log.steps, log.seconds
+        log.discard()
+    if cancelled:
+        raise Cancelled
+    fields = {
+        "answer": _storable(answer),
+        "stop_reason": reason,
+        "turns": len(steps),
+        "tool_calls": sum(len(step.calls) for step in steps),
+        "duration_seconds": round(seconds, 3),
+    }
+    if error is not None:
+        return fields | _unscored(case, "infrastructure_error", error)
+    return fields | _grade(prepared, Outcome(answer, steps, reason), verdict, run)
+
+
+def _let_agent_work(
+    agent: Agent, prompt: Prompt, tools: Sequence[Tool], limits: Limits, log: SessionLog, deadline: Deadline
+) -> AgentResult:
+    """On a thread of its own, so that a user's agent that never returns cannot hold the run."""
+    future: Future[AgentResult] = Future()
+    timed = [dataclasses.replace(tool, call=_timed(tool.call, deadline)) for tool in tools]
+
+    def work() -> None:
+        try:
+            future.set_result(log.run(agent, prompt, timed, limits))
+        except _OutOfTime:
+            future.set_result(AgentResult(log.steps, "", Usage(), "timeout"))
+        except BaseException as error:  # noqa: BLE001 - It is raised again in the thread that waits.
+            future.set_exception(error if isinstance(error, Exception) else RuntimeError(repr(error)))
+
+    threading.Thread(target=work, daemon=True).start()
+    while not deadline.passed and not wait([future], 0.1).done:
+        pass
+    if not wait([future], _STOP_WITHIN_S).done:
+        raise InfrastructureError(
+            f"The agent {agent.name} was still running {_STOP_WITHIN_S:g} s after its time was up, so the case "
+            "is not graded. Have its run() keep to limits.timeout_s and limits.cancel."
+        )
+    result, report = future.result(), log.remaining(limits)
+    # An agent need not report as it goes.
+    for step in result.trajectory[log.turns :]:
+        report.on_step(step)
+    return result
+
+
+def _timed(
+    call: Callable[[Mapping[str, Any]], ToolResult], deadline: Deadline
+) -> Callable[[Mapping[str, Any]], ToolResult]:
+    def timed(arguments: Mapping[str, Any]) -> ToolResult:
+        if time.monotonic() > deadline.at + _LATE_CALL_S:
+            raise _OutOfTime
+        return ToolResult([TIME_IS_UP], True) if deadline.passed else call(arguments)
+
+    return timed
+
+
+def _keep(folder: Path, exchange: Mapping[str, Any]) -> None:
+    with (folder / PROVIDER_FILE).open("a", encoding="utf-8") as file:
+        file.write(json.dumps({"schema_version": "1.0", **exchange}) + "\n")
+
+
+def _grade(
+    prepared: Prepared, outcome: Outcome, verdict: Verdict | None, run: RunDirectory
+) -> dict[str, Any]:
+    case = prepared.case
+    if case.grade is None:
+        return _unscored(case, "ungraded", None)
+    recording = prepared.recording.path if prepared.recording else None
+    if verdict is not None:
+        recording = run.path / case_folder(case.id) / MEMORY_FILE
+        outcome = dataclasses.replace(
+            outcome, success=verdict.success, reward=verdict.reward, facts=verdict.facts
+        )
+    try:
+        with open_memory(recording) if recording else contextlib.nullcontext() as memory:
+            score: object = case.grade(dataclasses.replace(outcome, memory=memory))
+        if not isinstance(score, numbers.Real | np.bool_) or not 0 <= float(score) <= 1:
+            raise ValueError(f"A grader returns a score from 0 to 1, or a bool; got {score!r:.80}.")
+    except InvalidAnswer as why:
+        return _unscored(case, "invalid", str(why))
+    except (Exception, SystemExit) as error:  # noqa: BLE001 - It costs this case alone, and is counted.
+        run.log(f"{case_folder(case.id)}: the grader raised.\n{traceback.format_exc()}")
+        return _unscored(case, "grader_error", f"{type(error).__name__}: {error}")
+    return {"status": "graded", "score": float(score), "passed": float(score) >= case.threshold}
+
+
+def _unscored(case: EvalCase, status: str, error: str | None) -> dict[str, Any]:
+    counts = case.grade is not None
+    return {
+        "status": status,
+        "score": 0.0 if counts else None,
+        "passed": False if counts else None,
+        "error": error and _storable(error),
+    }
+
+
+def _storable(text: str) -> str:
+    return text.encode("utf-8", "replace").decode()

@@ -1,0 +1,85 @@
+"""A case is an environment, an instruction and a grader. A suite is a list of them."""
+
+import math
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from dimos_policy.evaluations.cases.environments import Environment
+from dimos_policy.store.steps import Content, Image, Step
+from dimos_runtime.memory.reader import Memory
+
+_ID = re.compile(r"\w[\w.+=@-]{0,119}", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What a grader is given, once nothing of the agent is alive."""
+
+    answer: str
+    """The agent's last message."""
+    trajectory: Sequence[Step] = ()
+    stop_reason: str = "answer"
+    memory: Memory | None = None
+    """A `Sim`'s recording of the episode, or the whole of a `Dataset`'s recording."""
+    success: bool | None = None
+    """Of a `Sim`, by its world's own score; likewise `reward`."""
+    reward: float | None = None
+    facts: Mapping[str, Any] = field(default_factory=dict)
+    """Of a `Sim`: its world's privileged `facts()`, at the end."""
+
+
+@dataclass(frozen=True)
+class EvalCase:
+    id: str
+    inputs: str | Sequence[Content]
+    """The instruction, which the agent gets word for word: text, or a list of text and `Image`s."""
+    environment: Environment | None = None
+    grade: Callable[[Outcome], float] | None = None
+    """Gives a score from 0 to 1, or a bool. Without it, the answer is kept and not graded."""
+    tags: Sequence[str] | frozenset[str] = ()
+    timeout_s: float | None = None
+    """For the agent. `--set timeout_s` overrides it."""
+    threshold: float = 1.0
+    """The least score that passes."""
+    group: str | None = None
+    """Cases that are variants of one question share a group, which an interval counts once."""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.id, str) or not _ID.fullmatch(self.id):
+            raise ValueError(
+                f"EvalCase.id {self.id!r} cannot name a folder. Use letters, digits, '_' and '-'."
+            )
+        parts = self.inputs if isinstance(self.inputs, list | tuple) else [self.inputs]
+        rules = {
+            "inputs must be text, or a list of text and Images, and not empty": bool(parts)
+            and all(isinstance(part, Image) or (isinstance(part, str) and part) for part in parts),
+            "environment must be a Dataset, an ImageFile, a Sim or None": self.environment is None
+            or isinstance(self.environment, Environment),
+            "grade must be a function of an Outcome, such as exact(4)": self.grade is None
+            or callable(self.grade),
+            "tags must be a list of strings": not isinstance(self.tags, str)
+            and all(isinstance(tag, str) for tag in self.tags),
+            "timeout_s must be positive": self.timeout_s is None or 0 < self.timeout_s < math.inf,
+            "threshold must be above 0, and at most 1": 0 < self.threshold <= 1,
+            "group must be a string": self.group is None or isinstance(self.group, str),
+        }
+        for rule, kept in rules.items():
+            if not kept:
+                raise ValueError(f"EvalCase {self.id}: {rule}.")
+
+    @property
+    def instruction(self) -> tuple[Content, ...]:
+        return (self.inputs,) if isinstance(self.inputs, str) else tuple(self.inputs)
+
+
+@dataclass(frozen=True)
+class Suite:
+    name: str
+    cases: Sequence[EvalCase]
+    folder: Path = field(default_factory=Path.cwd)
+    """What the environments' paths are relative to."""
+    private: tuple[str, ...] = ()
+    """Paths that hold answers. They are hidden even if they lie in the Python installation."""

@@ -1,0 +1,74 @@
+"""What a case is about. These only describe it: nothing is opened until the case is selected."""
+
+import math
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+from dimos_policy.evaluations.benchmark import Benchmark
+from dimos_runtime.memory.reader import Memory
+from dimos_runtime.memory.stream import Stream
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """A frozen part of a Memory2 recording. The path is relative to the suite's file."""
+
+    path: str | os.PathLike[str]
+    select: Sequence[str | Callable[[Memory], Stream]] = ()
+    """Names of streams, or queries such as `lambda memory: memory.streams.odom.limit(10)`. By default, all."""
+    progress: float = 1.0
+    """The cutoff, inclusive, as a fraction of the whole recording's time span."""
+
+    def __post_init__(self) -> None:
+        if isinstance(self.select, str) or callable(self.select):
+            object.__setattr__(self, "select", (self.select,))
+        if (
+            isinstance(self.progress, bool)
+            or not isinstance(self.progress, int | float)
+            or not 0 < self.progress <= 1
+        ):
+            raise ValueError(f"Dataset.progress must be above 0, and at most 1; got {self.progress!r}.")
+
+
+@dataclass(frozen=True)
+class ImageFile:
+    """A PNG, JPEG, GIF or WebP file. The path is relative to the suite's file."""
+
+    path: str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Sim:
+    """One live episode of a benchmark's world and blueprint, which the agent drives with no policy."""
+
+    benchmark: Benchmark
+    task: str
+    seed: int = 0
+    _: KW_ONLY
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """Laid over the benchmark's."""
+    horizon: int | None = None
+    at_rest_m: float = 0.01
+    """Before grading, the world runs on until the robot has stayed this near one place for `at_rest_s`."""
+    at_rest_s: float = 1.0
+    """Simulated seconds. With 0, there is no settling."""
+    position: str | None = None
+    """The reading that says where the robot is. By default, every reading must come to rest."""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.benchmark, Benchmark):
+            raise TypeError(
+                "A Sim takes its world and blueprint from a Benchmark: Sim(BENCHMARK, task, seed)."
+            )
+        if not isinstance(self.seed, int) or not 0 <= self.seed < 2**32:
+            raise ValueError(f"Sim.seed must be an integer from 0 to 2**32 - 1; got {self.seed!r}.")
+        if self.horizon is not None and (not isinstance(self.horizon, int) or self.horizon < 1):
+            raise ValueError(f"Sim.horizon must be 1 tick or more; got {self.horizon!r}.")
+        for name in ("at_rest_m", "at_rest_s"):
+            if not 0 <= getattr(self, name) < math.inf:
+                raise ValueError(f"Sim.{name} must be 0 or more; got {getattr(self, name)!r}.")
+
+
+Environment = Dataset | ImageFile | Sim

@@ -1,0 +1,121 @@
+"""Cases whose environments have been looked over, and found fit for the agent."""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from dimos_policy.agents.agent import Agent
+from dimos_policy.agents.case_agent import CaseAgent, Kind
+from dimos_policy.episode.scratch import temporary_folder
+from dimos_policy.episode.task import Task
+from dimos_policy.episode.world import open_world
+from dimos_policy.errors import Refused, unknown
+from dimos_policy.evaluations.benchmark import make_task, task_names
+from dimos_policy.evaluations.cases.case import EvalCase, Suite
+from dimos_policy.evaluations.cases.environments import Dataset, ImageFile, Sim
+from dimos_policy.evaluations.cases.images import read_image
+from dimos_policy.evaluations.cases.recording import FrozenRecording, Span, freeze_recording, time_span
+from dimos_policy.evaluations.cases.skills import modules_task, skill_names
+from dimos_policy.evaluations.flow import Services
+from dimos_policy.evaluations.surveyed import Surveyed, survey_tasks
+from dimos_policy.jobs.job import Job, JobResult
+from dimos_policy.store.files import sha256
+
+
+@dataclass(frozen=True)
+class Prepared:
+    case: EvalCase
+    recording: FrozenRecording | None = None
+    image: Path | None = None
+    task: Task | None = None
+    identity: Any = None
+    """Of the environment, as JSON. A run does not resume if it has changed."""
+
+    @property
+    def kind(self) -> Kind:
+        return "Dataset" if self.recording else "ImageFile" if self.image else "Sim" if self.task else "none"
+
+    @property
+    def private(self) -> tuple[str, ...]:
+        return (str(self.recording.path),) if self.recording else self.task.private if self.task else ()
+
+
+def prepare(cases: Sequence[EvalCase], suite: Suite, agent: Agent, services: Services) -> list[Prepared]:
+    """Raises `Refused`, naming the case and the field."""
+    spans: dict[Path, Span] = {}
+    prepared = [_prepare(case, suite.folder, spans) for case in cases]
+    # Whether a blueprint has skills is known only once it is built, so the cheaper refusals come first.
+    for each in prepared:
+        _hear_objection(agent, each, has_skills=True)
+    agent.check()
+    tasks = {repr(each.task): each.task for each in prepared if each.task}
+    surveys = dict(zip(tasks, survey_tasks([(task, ()) for task in tasks.values()], services), strict=True))
+    readings: dict[str, list[str]] = {}
+    for index, each in enumerate(prepared):
+        if surveyed := surveys.get(repr(each.task)):
+            _hear_objection(agent, each, bool(skill_names(surveyed.survey.api)))
+            _check_position(each.case, surveyed, readings, services)
+            prepared[index] = dataclasses.replace(each, identity=[each.identity, surveyed.survey.versions])
+    if isinstance(agent, CaseAgent) and (modules := agent.wanted_modules()):
+        with temporary_folder() as folder:
+            (started,) = survey_tasks([(modules_task(modules, next(iter(spans)), folder), ())], services)
+        if not skill_names(started.survey.api):
+            raise Refused(f"modules: {', '.join(modules)} offer no skill. Mark a method with @skill.")
+    return prepared
+
+
+def _prepare(case: EvalCase, folder: Path, spans: dict[Path, Span]) -> Prepared:
+    environment, field = case.environment, f"Case {case.id}: environment"
+    if environment is None:
+        return Prepared(case)
+    if isinstance(environment, Sim):
+        benchmark, options = environment.benchmark, environment.options
+        if environment.task not in (names := task_names(benchmark, options)):
+            raise Refused(f"{field}.task: {unknown('task', environment.task, names)}")
+        task = make_task(benchmark, environment.task, options, environment.horizon)
+        rest = (environment.at_rest_m, environment.at_rest_s, environment.position)
+        return Prepared(
+            case, task=task, identity=[task.name, environment.seed, task.options, task.horizon, rest]
+        )
+    path = (folder / Path(environment.path).expanduser()).resolve()
+    if isinstance(environment, ImageFile):
+        return Prepared(case, image=path, identity=sha256(read_image(path, f"{field}.path").data))
+    assert isinstance(environment, Dataset)
+    if path not in spans:
+        spans[path] = time_span(path, f"{field}.path")
+    recording = freeze_recording(path, environment, spans[path], f"{field}.select")
+    selected = [each for each in environment.select if isinstance(each, str)]
+    return Prepared(case, recording, identity=[path.name, spans[path], recording.cutoff, selected])
+
+
+def _hear_objection(agent: Agent, prepared: Prepared, has_skills: bool) -> None:
+    if isinstance(agent, CaseAgent) and (why := agent.objection(prepared.kind, has_skills)):
+        what = (
+            "which has no environment" if prepared.kind == "none" else f"whose environment is {prepared.kind}"
+        )
+        raise Refused(f"The agent {agent.name} cannot take the case {prepared.case.id}, {what}: {why}")
+
+
+def _check_position(
+    case: EvalCase, surveyed: Surveyed, known: dict[str, list[str]], services: Services
+) -> None:
+    sim, task = case.environment, surveyed.task
+    if not isinstance(sim, Sim) or sim.position is None:
+        return
+    if repr(task) not in known:
+        job = Job("readings", partial(_reading_names, task, sim.seed), task.affinity)
+        if (result := services.pool.run_one(job).result) is None:
+            return  # The case itself will say why its world fails.
+        known[repr(task)] = result.row
+    if sim.position not in known[repr(task)]:
+        raise Refused(
+            f"Case {case.id}: environment.position: {unknown('reading', sim.position, known[repr(task)])}"
+        )
+
+
+def _reading_names(task: Task, seed: int) -> JobResult:
+    with open_world(task, seed) as world:
+        return JobResult(list(world.ask("sense")[2]))

@@ -1,0 +1,159 @@
+"""One case's environment, opened for an agent."""
+
+import contextlib
+import functools
+import os
+import shutil
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from dimos_policy.agents.case_agent import Kind, Kit
+from dimos_policy.episode.sandbox import Sandbox
+from dimos_policy.episode.scratch import temporary_folder
+from dimos_policy.episode.stage import open_stage
+from dimos_policy.episode.world import Verdict
+from dimos_policy.evaluations.cases import guides
+from dimos_policy.evaluations.cases.environments import Sim
+from dimos_policy.evaluations.cases.images import read_image
+from dimos_policy.evaluations.cases.live import Deadline, LiveRobot, Reply
+from dimos_policy.evaluations.cases.prepared import Prepared
+from dimos_policy.evaluations.cases.shell import Shell
+from dimos_policy.evaluations.cases.skills import method_tools, modules_task, skill_tools
+from dimos_policy.explore.repl import Repl
+from dimos_policy.store.action_log import ACTION_LOG
+from dimos_policy.store.steps import Image
+from dimos_runtime.client.trial import MEMORY_FILE
+from dimos_runtime.memory.stream import Stream
+
+
+class OpenScene:
+    """The `Scene` that agents are given. `modules` are started over a `Dataset` if skills are asked for."""
+
+    def __init__(
+        self, prepared: Prepared, sandbox: Sandbox, modules: Sequence[str], deadline: Deadline
+    ) -> None:
+        self._prepared, self._sandbox, self._modules, self._deadline = prepared, sandbox, modules, deadline
+        self._world, self._tools = contextlib.ExitStack(), contextlib.ExitStack()
+        self._repls: list[Repl] = []
+        self._copies: list[Path] = []
+
+    @property
+    def kind(self) -> Kind:
+        return self._prepared.kind
+
+    def images(self) -> Sequence[Image]:
+        return [read_image(self._prepared.image, "ImageFile")] if self._prepared.image else []
+
+    def streams(self) -> Sequence[Stream]:
+        recording = self._prepared.recording
+        return recording.selections(self._tools.enter_context(recording.open())) if recording else []
+
+    def skills(self) -> Kit:
+        robot = self._robot
+        guide = guides.robot(robot.stage.world.spec) if self.kind == "Sim" else ""
+        return Kit(skill_tools(robot.api, self._call), guide)
+
+    def python_exec(self, documents: Mapping[str, Path] | None = None) -> Kit:
+        furnishings: dict[str, Any] = {}
+        furnish = "dimos_runtime.guest.case:furnish"
+        repl = Repl(self._sandbox, furnish, lambda: furnishings, self._relay, self._deadline.cancel)
+        self._tools.callback(repl.close)
+        self._repls.append(repl)
+        places = self._stock(repl.shelf, documents)
+        api = self._robot.api if self.kind == "Sim" else None
+        furnishings.update(memory=places.pop("MEMORY", None), names=places, api=api)
+        return Kit([repl.tool], self._guide(guides.python(self.kind, bool(documents))))
+
+    def shell(self, documents: Mapping[str, Path] | None = None) -> Kit:
+        skills = method_tools(self._robot.api, self._call) if self.kind == "Sim" else []
+        shell = Shell(self._sandbox, skills, self._deadline)
+        self._tools.callback(shell.close)
+        shell.environment.update(self._stock(shell.shelf, documents))
+        return Kit([shell.tool], self._guide(guides.shell(self.kind)))
+
+    def start_clock(self, seconds: float) -> None:
+        self._deadline.at = time.monotonic() + seconds
+        for repl in self._repls:
+            repl.deadline = self._deadline.at
+
+    def finish(self, folder: Path) -> Verdict | None:
+        """Ends all that the agent started. A `Sim` then settles, and its recording goes to `folder`."""
+        self._tools.close()
+        sim = self._prepared.case.environment
+        if not isinstance(sim, Sim):
+            return None
+        # An agent that never looked at the robot starts it only now, with its time perhaps gone.
+        at, self._deadline.at = self._deadline.at, float("inf")
+        robot, self._deadline.at = self._robot, at
+        verdict = robot.finish(sim)
+        robot.stage.blueprint.stop()
+        shutil.copyfile(robot.stage.memory_path, folder / MEMORY_FILE)
+        (folder / ACTION_LOG).write_bytes(verdict.log.dump())
+        return verdict
+
+    def close(self) -> None:
+        with self._world:
+            self._tools.close()
+
+    @functools.cached_property
+    def _robot(self) -> LiveRobot:
+        prepared, sim = self._prepared, self._prepared.case.environment
+        folder = self._world.enter_context(temporary_folder())
+        if prepared.task and isinstance(sim, Sim):
+            task, seed = prepared.task, sim.seed
+        else:
+            assert prepared.recording is not None
+            prepared.recording.copy_to(folder / "recording.db")
+            task, seed = modules_task(self._modules, folder / "recording.db", folder), 0
+        return LiveRobot(
+            self._world.enter_context(open_stage(task, seed, folder / MEMORY_FILE)), self._deadline
+        )
+
+    def _guide(self, of_tool: str) -> str:
+        if self.kind == "Sim":
+            return "\n\n".join(
+                [guides.robot(self._robot.stage.world.spec), of_tool, guides.api(self._robot.api)]
+            )
+        return of_tool
+
+    def _stock(self, shelf: Path, documents: Mapping[str, Path] | None) -> dict[str, str]:
+        """Puts what the agent may read on a sandbox's shelf, and says where."""
+        prepared, places = self._prepared, {}
+        if prepared.recording:
+            places["MEMORY"] = shelf / MEMORY_FILE
+            prepared.recording.copy_to(places["MEMORY"])
+        elif prepared.task:
+            places["MEMORY"] = shelf / MEMORY_FILE
+            try:
+                os.link(self._robot.stage.memory_path, places["MEMORY"])
+            except OSError:
+                self._copies.append(Path(shutil.copyfile(self._robot.stage.memory_path, places["MEMORY"])))
+        for image in self.images():
+            # The file's own name may give the answer away.
+            places["IMAGE"] = shelf / f"image.{image.media_type.removeprefix('image/')}"
+            places["IMAGE"].write_bytes(image.data)
+        for name, path in (documents or {}).items():
+            places.setdefault("DOCUMENTS", shelf / "documents").mkdir(exist_ok=True)
+            (shutil.copytree if path.is_dir() else shutil.copy)(path, places["DOCUMENTS"] / name)
+        return {name: str(path) for name, path in places.items()}
+
+    def _call(self, module: str, method: str, arguments: Mapping[str, Any]) -> Reply:
+        reply = self._robot.request("call", module, method, [], dict(arguments))
+        self._robot.request("flush")
+        self._refresh_copies()
+        return reply
+
+    def _relay(self, request: Any) -> Any:
+        match request:
+            case [int(number), bytes(message)] if self.kind == "Sim":
+                reply = self._robot.relay(message)
+                self._refresh_copies()
+                return [number, *reply]
+        return None
+
+    def _refresh_copies(self) -> None:
+        for copy in self._copies:
+            if copy.stat().st_mtime_ns <= self._robot.stage.memory_path.stat().st_mtime_ns:
+                shutil.copyfile(self._robot.stage.memory_path, copy)

@@ -1,0 +1,42 @@
+"""The names that a case's REPL predefines: `memory` for a recording, and `app` for a live robot."""
+
+import itertools
+from typing import Any
+
+from dimos_runtime.client.app import Dimos
+from dimos_runtime.client.connection import Connection
+from dimos_runtime.memory.runtime_map import MappedMemory
+from dimos_runtime.wire.channel import Channel
+from dimos_runtime.wire.codec import encode
+from dimos_runtime.wire.errors import unpack_error
+
+
+class _Relayed(Connection):
+    """Calls go through the host, which keeps the robot's one link when a kernel is replaced."""
+
+    def __init__(self, host: Channel, api: dict[str, Any], memory_path: str) -> None:
+        self._given, self._numbers = api, itertools.count()
+        super().__init__(host, memory_path)
+
+    def request(self, verb: str, *arguments: object) -> Any:
+        if verb == "describe":
+            return self._given
+        message = encode([verb, *arguments])
+        with self._turn:
+            number = next(self._numbers)
+            self._channel.send([number, message])
+            # An interrupt may have left an earlier answer unread.
+            while (answer := self._channel.receive())[0] != number:
+                pass
+        if answer[1] is not None:
+            raise unpack_error(*answer[1])
+        return answer[2]
+
+
+def furnish(host: Channel, arguments: dict[str, Any]) -> dict[str, Any]:
+    names: dict[str, Any] = dict(arguments["names"])
+    if arguments["api"] is not None:
+        names |= {"Dimos": Dimos, "app": Dimos(_Relayed(host, arguments["api"], arguments["memory"]))}
+    elif arguments["memory"] is not None:
+        names["memory"] = MappedMemory(arguments["memory"])
+    return names

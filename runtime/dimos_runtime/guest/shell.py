@@ -1,0 +1,24 @@
+"""One shell command, in a policy's sandbox that may also start programs."""
+
+import os
+import signal
+from typing import Any
+
+from dimos_runtime.guest.confinement import Confinement
+
+
+class ShellRole:
+    def __init__(self, confinement: dict[str, Any], bash: str) -> None:
+        self._confinement = Confinement(**confinement)
+        self._bash = bash
+
+    def describe(self) -> None:
+        return None
+
+    def run(self, arguments: dict[str, Any], descriptors: list[int]) -> None:
+        os.environ.update(arguments["environment"])
+        # Python ignores these, and a program would inherit that.
+        for number in (signal.SIGPIPE, signal.SIGXFSZ):
+            signal.signal(number, signal.SIG_DFL)
+        self._confinement.enter(arguments["scratch"])
+        os.execv(self._bash, ["bash", "--noprofile", "--norc", "-c", arguments["command"]])

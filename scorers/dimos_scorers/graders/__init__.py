@@ -1,0 +1,1 @@
+"""Reading an agent's answer, and scoring it against a key."""
