@@ -1,13 +1,17 @@
 """From episode rows to a score. Debug episodes never count, and no planned episode drops out."""
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import groupby
+from operator import attrgetter
+from statistics import stdev
 from typing import Any
 
 from dimos_policy.evaluations.settings import RunSettings
 from dimos_policy.evaluations.surveyed import Surveyed
-from dimos_policy.stats import wilson
-from dimos_policy.store.records import EpisodeRow, Protocol, RunScore, TaskScore
+from dimos_policy.stats import clustered_wilson, repeated_wilson, stratified_wilson, wilson
+from dimos_policy.store.records import EpisodeRow, Interval, Protocol, RunScore, Spread, TaskScore
 from dimos_policy.store.run_directory import LOG_FILE
 
 
@@ -19,7 +23,16 @@ def score_run(rows: Sequence[EpisodeRow], planned: Mapping[str, int]) -> RunScor
             by_task[row.task].append(row)
     tasks = {task: _score(by_task[task], count) for task, count in planned.items()}
     total = _score([row for task in planned for row in by_task[task]], sum(planned.values()))
-    return RunScore(**dict(total), tasks=tasks)
+    new_tasks = None
+    if total.success_rate is not None and len(tasks) > 1:
+        new_tasks = Interval(
+            ci95=clustered_wilson(
+                [(each.successes, each.episodes) for each in tasks.values() if each.episodes]
+            ),
+            ci_method="wilson_clustered_by_task",
+            ci_estimates="new explorations of new tasks like these",
+        )
+    return RunScore(**dict(total), new_tasks=new_tasks, tasks=tasks)
 
 
 def _score(rows: Sequence[EpisodeRow], planned: int) -> TaskScore:
@@ -29,12 +42,62 @@ def _score(rows: Sequence[EpisodeRow], planned: int) -> TaskScore:
         episodes=len(rows),
         successes=successes,
         success_rate=successes / len(rows) if whole else None,
-        ci95=wilson(successes, len(rows)) if whole else None,
-        ci_method="wilson" if whole else None,
+        **(dict(_these_policies(rows)) if whole else {"ci95": None, "ci_method": None}),
+        new_explorations=_spread(rows) if whole else None,
         timeouts=statuses.count("timed_out"),
         policy_errors=statuses.count("policy_error"),
         infrastructure_errors=statuses.count("infrastructure_error"),
     )
+
+
+def _these_policies(rows: Sequence[EpisodeRow]) -> Interval:
+    if len(_split(rows, "task", "repeat")) == 1:
+        return Interval(
+            ci95=wilson(*_count(rows)),
+            ci_method="wilson",
+            ci_estimates="this policy on new scenes of this task",
+        )
+    # A task's policies meet the same scenes, so a scene is one draw however many of them ran on it.
+    tasks = [[_rate(scene) for scene in _split(task, "seed")] for task in _split(rows, "task")]
+    return Interval(
+        ci95=stratified_wilson(tasks),
+        ci_method="wilson_stratified_by_task",
+        ci_estimates=f"these policies on new scenes of {_these_tasks(len(tasks))}",
+    )
+
+
+def _spread(rows: Sequence[EpisodeRow]) -> Spread | None:
+    tasks = [[_count(policy) for policy in _split(task, "repeat")] for task in _split(rows, "task")]
+    repeats = _split(rows, "repeat")
+    if len(repeats) < 2 or any(len(task) != len(repeats) for task in tasks):
+        return None
+    rates = tuple(map(_rate, repeats))
+    variance = sum(wins * (size - wins) / max(1, size - 1) for task in tasks for wins, size in task)
+    return Spread(
+        ci95=repeated_wilson(tasks),
+        ci_method="wilson_clustered_by_exploration",
+        ci_estimates=f"new explorations of {_these_tasks(len(tasks))}",
+        rates=rates,
+        sd_between_explorations=stdev(rates),
+        sd_between_seeds=math.sqrt(variance * len(repeats)) / len(rows),
+    )
+
+
+def _these_tasks(count: int) -> str:
+    return "this task" if count == 1 else "these tasks"
+
+
+def _split(rows: Sequence[EpisodeRow], *fields: str) -> list[list[EpisodeRow]]:
+    key = attrgetter(*fields)
+    return [list(group) for _, group in groupby(sorted(rows, key=key), key)]
+
+
+def _count(rows: Sequence[EpisodeRow]) -> tuple[int, int]:
+    return sum(row.success for row in rows), len(rows)
+
+
+def _rate(rows: Sequence[EpisodeRow]) -> float:
+    return sum(row.success for row in rows) / len(rows)
 
 
 def describe_conditions(

@@ -52,6 +52,24 @@ def task_folder(task: str, repeat: int) -> str:
     return f"tasks/{task}/{repeat}"
 
 
+class Interval(Record):
+    ci95: tuple[float, float]
+    ci_method: str
+    ci_estimates: str
+    """In words."""
+
+
+class Spread(Interval):
+    """How the rate varies when the agent explores again."""
+
+    rates: tuple[float, ...]
+    """By repeat."""
+    sd_between_explorations: float
+    """The sample standard deviation of `rates`."""
+    sd_between_seeds: float
+    """The standard deviation that the choice of seeds alone gives one of `rates`."""
+
+
 class TaskScore(Record):
     episodes: int
     successes: int
@@ -59,12 +77,17 @@ class TaskScore(Record):
     """None if an exploration was lost to infrastructure, or the run did not finish."""
     ci95: tuple[float, float] | None
     ci_method: str | None
+    ci_estimates: str | None = None
+    new_explorations: Spread | None = None
+    """With two or more repeats."""
     timeouts: int
     policy_errors: int
     infrastructure_errors: int
 
 
 class RunScore(TaskScore):
+    new_tasks: Interval | None = None
+    """With two or more tasks."""
     tasks: dict[str, TaskScore]
 
 

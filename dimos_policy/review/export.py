@@ -1,0 +1,150 @@
+"""A run's scores as a CSV, Markdown or LaTeX table. Each carries the run's marks."""
+
+import csv
+import io
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from dimos_policy.errors import unknown
+from dimos_policy.review.run import Run, suite_summary
+from dimos_policy.review.wording import marks, span, uncertainty_lines
+from dimos_policy.store.records import TaskScore
+
+FORMATS = ("csv", "markdown", "latex")
+
+_COUNTS = ("timeouts", "policy_errors", "infrastructure_errors")
+_LATEX = {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    **{character: f"{{{character}}}" for character in "[]*"},
+    **{character: f"\\{character}" for character in "&%$#_{}"},
+}
+
+
+@dataclass(frozen=True)
+class _Table:
+    data: list[dict[str, object]]
+    """For programs."""
+    cells: list[Sequence[str]]
+    """For people, from the headings down."""
+    notes: list[str]
+    has_total: bool = False
+
+
+def export_table(run: Run, form: str) -> str:
+    if form not in FORMATS:
+        raise unknown("format", form, FORMATS)
+    table = _tasks(run) if run.score else _cases(run) if run.record.kind == "suite" else _items(run)
+    if form == "csv":
+        return _csv([row | {"marks": "; ".join(run.marks)} for row in table.data])
+    notes = [*table.notes, *map(str, marks(run.record))]
+    return _markdown(table, notes) if form == "markdown" else _latex(table, notes)
+
+
+def summary_items(run: Run) -> list[tuple[str, str]]:
+    """A free-form evaluation's own result."""
+    items = (run.record.report or {}).get("summary")
+    return [(str(each["label"]), str(each["value"])) for each in items] if isinstance(items, list) else []
+
+
+def _tasks(run: Run) -> _Table:
+    assert run.score is not None
+    several = len(run.score.tasks) > 1
+    scores: list[tuple[str, TaskScore]] = [*run.score.tasks.items(), *([("all tasks", run.score)] * several)]
+    repeated = any(score.new_explorations for _, score in scores)
+    heading = ["Task", "Successes", "Rate", "95% interval", *["New explorations"] * repeated]
+    table = _Table([], [heading], uncertainty_lines(run.score), several)
+    for name, score in scores:
+        spread, new_tasks = score.new_explorations, getattr(score, "new_tasks", None)
+        table.data.append(
+            {
+                "task": name,
+                **score.model_dump(include={"episodes", "successes", "success_rate"}),
+                **_bounds("ci95", score.ci95),
+                **score.model_dump(include={"ci_method", "ci_estimates", *_COUNTS}),
+                **_bounds("new_explorations", spread.ci95 if spread else None),
+                **_bounds("new_tasks", new_tasks.ci95 if new_tasks else None),
+            }
+        )
+        rate = "no score" if score.success_rate is None else f"{score.success_rate:.1%}"
+        intervals = [
+            span(score.ci95) if score.ci95 else "",
+            *[span(spread.ci95) if spread else ""] * repeated,
+        ]
+        table.cells.append([name, f"{score.successes}/{score.episodes}", rate, *intervals])
+    table.notes.insert(0, "A task's 95% interval is for its frozen policies on new scenes.")
+    if lost := run.score.infrastructure_errors:
+        table.notes.append(f"Infrastructure errors, counted as failures: {lost}")
+    return table
+
+
+def _cases(run: Run) -> _Table:
+    summary = suite_summary(run)
+    cells: list[Sequence[str]] = [["Case", "Status", "Score", "Passed"]]
+    for row in run.cases:
+        passed = {True: "yes", False: "no", None: ""}[row.passed]
+        cells.append([row.case_id, row.status, "" if row.score is None else f"{row.score:.2f}", passed])
+    mean = "" if summary.mean_score is None else f"{summary.mean_score:.2f}"
+    rate = "no score" if summary.pass_rate is None else f"{summary.pass_rate:.1%}"
+    notes = (
+        [f"95% interval for this agent on new cases like these: {span(summary.ci95)}"] if summary.ci95 else []
+    )
+    data = [row.model_dump(exclude={"schema_version", "tags", "earlier_errors"}) for row in run.cases]
+    return _Table(data, [*cells, ["all cases", "", mean, rate]], notes, True)
+
+
+def _items(run: Run) -> _Table:
+    items = summary_items(run)
+    return _Table(
+        [{"label": label, "value": value} for label, value in items], [("Result", "Value"), *items], []
+    )
+
+
+def _bounds(name: str, bounds: tuple[float, float] | None) -> dict[str, object]:
+    return dict(zip((f"{name}_low", f"{name}_high"), bounds or (None, None), strict=True))
+
+
+def _csv(rows: Sequence[dict[str, object]]) -> str:
+    def inert(value: object) -> object:
+        """A spreadsheet would run an agent's answer that begins like a formula."""
+        formula = isinstance(value, str) and re.match(r"\s*[=+@-](?![0-9.]+$)", value)
+        return f"'{value}" if formula else value
+
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows([*rows[:1], *(map(inert, row.values()) for row in rows)])
+    return text.getvalue()
+
+
+def _markdown(table: _Table, notes: Sequence[str]) -> str:
+    def plain(text: str) -> str:
+        return re.sub(r"[\\`*|<>\[\]&$~]|(?<!\w)_|_(?!\w)", r"\\\g<0>", " ".join(text.split()))
+
+    heading, *rows = ([plain(cell) for cell in row] for row in table.cells)
+    rule = ["---", *["---:"] * (len(heading) - 1)]
+    lines = [f"| {' | '.join(row)} |" for row in (heading, rule, *rows)]
+    return "\n".join([*lines, "", *(f"- {plain(note)}" for note in notes)]).rstrip() + "\n"
+
+
+def _latex(table: _Table, notes: Sequence[str]) -> str:
+    def plain(text: str) -> str:
+        return " ".join(text.split()).translate(str.maketrans(_LATEX))
+
+    heading, *rows = (" & ".join(map(plain, row)) + r" \\" for row in table.cells)
+    if table.has_total:
+        rows.insert(-1, r"\hline")
+    columns = "l" + "r" * (len(table.cells[0]) - 1)
+    lines = [
+        rf"\begin{{tabular}}{{{columns}}}",
+        r"\hline",
+        heading,
+        r"\hline",
+        *rows,
+        r"\hline",
+        r"\end{tabular}",
+    ]
+    return "\n".join([*lines, *(rf"\par{{\footnotesize {plain(note)}}}" for note in notes)]) + "\n"

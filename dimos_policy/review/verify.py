@@ -1,0 +1,254 @@
+"""`verify`: does a run's score follow from its action logs?"""
+
+import importlib.metadata
+import platform
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any, Literal
+
+from dimos_policy.episode.resimulate import play
+from dimos_policy.episode.task import Task
+from dimos_policy.episode.world import open_world
+from dimos_policy.errors import InfrastructureError, Refused
+from dimos_policy.evaluations.episodes import Episode
+from dimos_policy.evaluations.flow import Services, open_services
+from dimos_policy.evaluations.settings import RunSettings
+from dimos_policy.evaluations.surveyed import survey_tasks
+from dimos_policy.jobs.environment import cpu_features
+from dimos_policy.jobs.job import Job, JobResult
+from dimos_policy.progress import Progress
+from dimos_policy.review.audit import audit
+from dimos_policy.review.run import (
+    PathLike,
+    Run,
+    episode_file,
+    find_run,
+    frozen_artifact,
+    name_episode,
+    read_run,
+)
+from dimos_policy.review.worlds import run_tasks
+from dimos_policy.store.action_log import ACTION_LOG, ActionLog, load_action_log
+from dimos_policy.store.records import EpisodeRow, Record
+
+_BITS = ("initial_state_sha256", "steps", "final_state_sha256", "reward")
+_HEADLINES = {
+    "identical": "IDENTICAL: every state, success and total is reproduced to the bit.",
+    "same_outcomes": "SAME OUTCOMES: every success and total is reproduced, with different last bits.",
+    "different": "DIFFERENT: this run does not verify.",
+    "unreadable": "UNREADABLE: this run does not verify.",
+}
+
+
+class Verification(Record):
+    schema_version: str = "1.0"
+    verdict: Literal["identical", "same_outcomes", "different", "unreadable"]
+    ok: bool = False
+    """For `identical` and `same_outcomes`."""
+    first_difference: str | None = None
+    resimulated: int = 0
+    rerun: int = 0
+    without_log: int = 0
+    """Failures with nothing to simulate: no policy was frozen, or infrastructure failed."""
+    different_outcomes: int = 0
+    different_bits: int = 0
+    drift: tuple[str, ...] = ()
+    """How this machine and install differ from the run's."""
+    score: str | None = None
+    """The score that was confirmed, with its marks."""
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        """A notebook shows what the command prints."""
+        printer.text(str(self))
+
+    def __str__(self) -> str:
+        lines = [_HEADLINES[self.verdict]]
+        if self.first_difference:
+            lines.append(f"First difference: {self.first_difference}")
+        if self.resimulated or self.without_log:
+            counts = {
+                "policy run again": self.rerun,
+                "failures with no action log": self.without_log,
+                "different outcomes": self.different_outcomes,
+                "different bits": self.different_bits,
+            }
+            beside = "".join(f"; {name}: {count}" for name, count in counts.items() if count)
+            lines.append(f"Action logs simulated again: {self.resimulated}{beside}")
+        lines += [f"Drift: {line}" for line in self.drift]
+        return "\n".join([*lines, *([f"Score: {self.score}"] if self.score else [])])
+
+
+@dataclass(frozen=True)
+class _Difference:
+    outcome: bool
+    """As opposed to bits."""
+    text: str
+
+
+def verify_run(
+    path: PathLike,
+    settings: RunSettings,
+    progress: Progress,
+    *,
+    rerun: bool = False,
+    benchmark: str | None = None,
+) -> Verification:
+    """Raises `Refused` only when the check cannot be made here. A damaged run is a verdict."""
+    folder = find_run(path)
+    try:
+        run = read_run(folder)
+    except Refused as refusal:
+        return Verification(verdict="unreadable", first_difference=str(refusal))
+    if not run.record.policies:
+        raise Refused(
+            f"{folder} is a run of kind {run.record.kind!r}. Only a benchmark's runs and replays verify."
+        )
+    try:
+        audit(run)
+    except Refused as refusal:
+        return Verification(verdict="different", first_difference=str(refusal))
+    assert run.record.protocol is not None
+    if rerun and run.record.protocol.clock != "lockstep":
+        raise Refused("Under the realtime clock a policy never acts the same way twice. Leave out --rerun.")
+    tasks = run_tasks(run, benchmark)
+    # Without a rerun no agent-written code runs, so the check works where there is no sandbox.
+    conditions = {"timeout": run.record.protocol.timeout_s, **({} if rerun else {"isolation": "process"})}
+    with open_services(settings.model_copy(update=conditions), progress) as services:
+        return _simulate(run, tasks, services, rerun)
+
+
+def resimulate(task: Task, seed: int, log: ActionLog) -> JobResult:
+    """The row holds the fields of an `EpisodeRow` that the world alone decides."""
+    with open_world(task, seed) as world:
+        if log.actions.shape[1] != len(world.spec.action_low):
+            raise InfrastructureError("The actions are not of the size that the world takes.")
+        for _ in play(world, log):
+            pass
+        verdict = world.finish(settle=False)
+        return JobResult(
+            {
+                "success": verdict.success,
+                "reward": verdict.reward,
+                "steps": len(verdict.log.actions),
+                "initial_state_sha256": world.initial_state_sha256,
+                "final_state_sha256": verdict.final_state_sha256,
+                "departures": tuple(map(str, world.spec.provenance.get("departures", ()))),
+            }
+        )
+
+
+def _simulate(run: Run, tasks: Mapping[str, Task], services: Services, rerun: bool) -> Verification:
+    drift = tuple(dict.fromkeys(_drift(run, tasks, services, rerun)))
+    rows = [row for row in run.episodes if row.actions_sha256]
+    again = [row for row in rows if rerun and row.phase != "debug"]
+    found = [*_resimulate_all(run, rows, tasks, services), *_rerun_all(run, again, tasks, services)]
+    outcomes = [each.text for each in found if each.outcome]
+    first = next(iter(outcomes or [each.text for each in found]), None)
+    unexplained = bool(found and not outcomes and not drift)
+    if unexplained:
+        first = (
+            f"{first} The outcomes are the same, but so are the CPU and the versions, so the bits should be too. "
+            "Either the run was changed, or it is not repeatable."
+        )
+    ok, score = not outcomes and not unexplained, run.score
+    assert score is not None
+    return Verification(
+        verdict="different" if not ok else "same_outcomes" if found else "identical",
+        ok=ok,
+        first_difference=first,
+        resimulated=len(rows),
+        rerun=len(again),
+        without_log=len(run.episodes) - len(rows),
+        different_outcomes=len(outcomes),
+        different_bits=len(found) - len(outcomes),
+        drift=drift,
+        score=", ".join([f"{score.successes}/{score.episodes}", *run.marks]) if ok else None,
+    )
+
+
+def _resimulate_all(
+    run: Run, rows: Sequence[EpisodeRow], tasks: Mapping[str, Task], services: Services
+) -> Iterator[_Difference]:
+    def job(row: EpisodeRow) -> Job:
+        log, task = load_action_log(episode_file(run, row, ACTION_LOG)), tasks[row.task]
+        return Job(row.folder, partial(resimulate, task, row.seed, log), task.affinity)
+
+    for row, now in zip(rows, _results(list(map(job, rows)), services, "Action logs"), strict=True):
+        if isinstance(now, dict):
+            # A policy's fault fails its episode whatever the world says.
+            now["success"] &= row.status == "completed"
+            now["departures"] = tuple(dict.fromkeys([*row.departures, *now["departures"]]))
+        yield from _differ(row, now, ("success", "departures"), _BITS, "its action log gives")
+
+
+def _rerun_all(
+    run: Run, rows: Sequence[EpisodeRow], tasks: Mapping[str, Task], services: Services
+) -> Iterator[_Difference]:
+    artifact = cache(lambda task, repeat: frozen_artifact(run, task, repeat))
+    jobs = [
+        Episode(artifact(row.task, row.repeat), tasks[row.task], row.repeat, row.seed, row.phase).job(
+            services
+        )
+        for row in rows
+    ]
+    for row, now in zip(rows, _results(jobs, services, "Policies"), strict=True):
+        # Where a time limit cuts an episode off depends on the machine's speed.
+        cut = row.status == "timed_out" or (isinstance(now, dict) and now["status"] == "timed_out")
+        bits = () if cut else ("status", *_BITS, "actions_sha256")
+        yield from _differ(row, now, ("success",), bits, "running the policy again gives")
+
+
+def _results(jobs: Sequence[Job], services: Services, label: str) -> list[dict[str, Any] | str]:
+    """In the jobs' order: each one's row, or why it has none."""
+    results = {}
+    with services.progress.bar(label, len(jobs)) as advance:
+        for finished in services.pool.run(jobs):
+            results[finished.job.key] = finished.result.row if finished.result else str(finished.failures[-1])
+            advance()
+    return [results[job.key] for job in jobs]
+
+
+def _differ(
+    row: EpisodeRow, now: dict[str, Any] | str, outcomes: Sequence[str], bits: Sequence[str], source: str
+) -> Iterator[_Difference]:
+    if isinstance(now, str):
+        yield _Difference(True, f"{name_episode(row)}: {source} no outcome. {now}")
+    elif field := next((name for name in (*outcomes, *bits) if getattr(row, name) != now[name]), None):
+        text = (
+            f"{name_episode(row)}: {field} is recorded as {getattr(row, field)}, and {source} {now[field]}."
+        )
+        yield _Difference(field in outcomes, text)
+
+
+def _drift(run: Run, tasks: Mapping[str, Task], services: Services, rerun: bool) -> Iterator[str]:
+    record = run.record
+    here = {"system": platform.system(), "machine": platform.machine(), **cpu_features()}
+    pairs = [(record.platform, here), (record.versions, {name: _version(name) for name in record.versions})]
+    for each in survey_tasks([(task, ()) for task in tasks.values()], services):
+        pairs.append((record.provenance.get(each.task.name, {}), each.survey.versions))
+    for policy in record.policies if rerun else ():
+        if artifact := frozen_artifact(run, policy.task, policy.repeat):
+            pairs.append(
+                (artifact.manifest.packages, {name: _version(name) for name in artifact.manifest.packages})
+            )
+    for then, now in pairs:
+        for name, old, new in (
+            (name, then.get(name, "none"), now.get(name, "none")) for name in {**then, **now}
+        ):
+            if old != new and (rerun or name != "blueprint"):
+                yield f"{name} was {_short(old)}, and is {_short(new)} here"
+
+
+def _version(name: str) -> str:
+    try:
+        return platform.python_version() if name == "python" else importlib.metadata.version(name)
+    except importlib.metadata.PackageNotFoundError:
+        return "none"
+
+
+def _short(value: str) -> str:
+    return value[:12] if len(value) == 64 and value.isalnum() else value

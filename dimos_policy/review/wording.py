@@ -1,0 +1,53 @@
+"""How a score and its caveats are put, the same in the terminal, the tables and the page."""
+
+from dataclasses import dataclass
+
+from dimos_policy.store.records import RunRecord, RunScore
+
+REPORT_FILE = "report.html"
+
+
+@dataclass(frozen=True)
+class Mark:
+    """A caveat that goes wherever the run's score does."""
+
+    label: str
+    detail: str
+
+    def __str__(self) -> str:
+        return f"{self.label}: {self.detail}"
+
+
+def marks(record: RunRecord) -> list[Mark]:
+    agent, found = record.agent or {}, []
+    if record.status != "completed":
+        found.append(Mark(f"{record.status} run", record.error or "it did not finish"))
+    if record.protocol is not None and not record.protocol.official:
+        found.append(Mark("off-protocol", "; ".join(record.protocol.departures)))
+    if record.isolation != "sandbox":
+        found.append(Mark("not sandboxed", "agent-written code ran with --isolation process"))
+    if agent.get("scripted"):
+        found.append(Mark("scripted", "no model was called"))
+    if agent.get("name") == "external":
+        found.append(Mark("external agent", "what it could see, and what it cost, are not recorded"))
+    return found
+
+
+def span(bounds: tuple[float, float]) -> str:
+    return f"{bounds[0]:.1%} to {bounds[1]:.1%}"
+
+
+def uncertainty_lines(score: RunScore) -> list[str]:
+    """What each of the total's intervals estimates, and the spread between explorations."""
+    lines = [
+        f"95% interval for {each.ci_estimates}: {span(each.ci95)}"
+        for each in (score, score.new_explorations, score.new_tasks)
+        if each is not None and each.ci95 and each.ci_estimates
+    ]
+    if spread := score.new_explorations:
+        lines.append(
+            f"Explorations scored {', '.join(f'{rate:.1%}' for rate in spread.rates)}: a standard deviation of "
+            f"{100 * spread.sd_between_explorations:.1f} points between explorations, and "
+            f"{100 * spread.sd_between_seeds:.1f} between sets of seeds."
+        )
+    return lines
