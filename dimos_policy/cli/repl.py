@@ -62,7 +62,13 @@ def start(
             raise Refused(
                 f"`repl start` does not take {argument}: you are the agent. Use `eval run` for that."
             )
-    BackgroundRun(output).start([target, *context.args], blind)
+    try:
+        BackgroundRun(output).start([target, *context.args], blind)
+    except KeyboardInterrupt:
+        print(
+            "The run goes on starting. `repl prompt` waits for it, and `repl stop` ends it.", file=sys.stderr
+        )
+        raise
     prompt(output, as_json)
 
 

@@ -21,6 +21,7 @@ from dimos_policy.errors import InfrastructureError, Refused
 
 _VERSION = "1.0"
 _POLL_SECONDS = 0.1
+_STOP_SECONDS = 20.0
 # A Unix socket's path takes about 100 bytes at most.
 _MAX_TEMPORARY_PATH = 50
 
@@ -64,12 +65,8 @@ class BackgroundRun:
                 ) from None
             earlier = {path: path.read_bytes() for path in self._records() if path.is_file()}
             process, address = self._launch(arguments, blind, lock.fileno())
-        try:
-            while not address.exists() and process.poll() is None:
-                time.sleep(_POLL_SECONDS)
-        except KeyboardInterrupt:
-            process.send_signal(signal.SIGINT)
-            raise
+        while not address.exists() and process.poll() is None:
+            time.sleep(_POLL_SECONDS)
         if process.poll() == 2:
             refusal = self._stderr.read_text(errors="replace").strip()
             self._undo(earlier, fresh)
@@ -106,9 +103,14 @@ class BackgroundRun:
         return self._reply(json.loads(line)) if line.endswith(b"\n") else None
 
     def interrupt(self) -> None:
-        if self.running:
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(self._read()["pid"], signal.SIGINT)
+        """A run that does not wind down in time is killed. Its processes follow, and its journal is safe."""
+        for number in (signal.SIGINT, signal.SIGKILL):
+            if self.running:
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(self._read()["pid"], number)
+            deadline = time.monotonic() + _STOP_SECONDS
+            while self.running and time.monotonic() < deadline:
+                time.sleep(_POLL_SECONDS)
 
     def wait(self) -> None:
         while self.running:

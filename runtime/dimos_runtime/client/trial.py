@@ -67,7 +67,7 @@ class TrialRun:
         """Each skill call, with its arguments, result, error, ticks and the scene before and after it."""
         stored = (each["call"] for each in self.read_logs("skills") if isinstance(each.get("call"), dict))
         return SkillCalls(
-            SkillCall(*(call[name] for name in CALL_FIELDS), self._views)
+            SkillCall(**{name: call[name] for name in CALL_FIELDS}, _views=self._views)
             for call in stored
             if call.keys() >= set(CALL_FIELDS)
         )
