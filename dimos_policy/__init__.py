@@ -4,8 +4,25 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from dimos_policy.agents.agent import Agent, AgentResult
+    from dimos_policy.agents.encoding import agent_encode
+    from dimos_policy.api import (
+        Comparison,
+        Run,
+        Verification,
+        compare,
+        evaluate,
+        export,
+        freeze_file,
+        load_run,
+        replay,
+        report,
+        verify,
+    )
     from dimos_policy.errors import InfrastructureError, Refused
     from dimos_policy.evaluations.benchmark import Benchmark
+    from dimos_policy.evaluations.cases.case import EvalCase, Outcome
+    from dimos_policy.evaluations.cases.environments import Dataset, ImageFile, Sim
     from dimos_policy.evaluations.evaluation import (
         ArtifactReference,
         Evaluation,
@@ -16,23 +33,57 @@ if TYPE_CHECKING:
         PolicyExecution,
         SummaryItem,
     )
+    from dimos_policy.store.steps import Image, Step, ToolCall, Usage
 
 __all__ = [
+    "Agent",
+    "AgentResult",
     "ArtifactReference",
     "Benchmark",
+    "Comparison",
+    "Dataset",
+    "EvalCase",
     "Evaluation",
     "EvaluationContext",
     "EvaluationReport",
     "ExplorationOutcome",
+    "Image",
+    "ImageFile",
     "InfrastructureError",
+    "Outcome",
     "PolicyArtifact",
     "PolicyExecution",
     "Refused",
+    "Run",
+    "Sim",
+    "Step",
     "SummaryItem",
+    "ToolCall",
+    "Usage",
+    "Verification",
+    "agent_encode",
+    "compare",
+    "evaluate",
+    "export",
+    "freeze_file",
+    "load_run",
+    "replay",
+    "report",
+    "verify",
 ]
 
 # A public name is looked for in these, in turn, when it is first used. Workers and `repl exec` need none.
-_HOMES = ("errors", "evaluations.benchmark", "evaluations.evaluation")
+_HOMES = (
+    "errors",
+    "store.steps",
+    "agents.agent",
+    "evaluations.benchmark",
+    "evaluations.cases.environments",
+    "evaluations.cases.case",
+    "agents.encoding",
+    "evaluations.evaluation",
+    "api",
+)
 
 
 def __getattr__(name: str) -> Any:

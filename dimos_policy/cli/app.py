@@ -15,7 +15,7 @@ _MODULES = {
     "eval": ("evaluate",),
     **dict.fromkeys(("freeze", "replay", "api"), ("policies",)),
     "repl": ("repl",),
-    **dict.fromkeys(("report", "verify", "compare", "export"), ("review",)),
+    **dict.fromkeys(("report", "verify", "compare"), ("review",)),
     "plugin": ("plugin",),
     **dict.fromkeys(("setup", "doctor"), ("install",)),
 }

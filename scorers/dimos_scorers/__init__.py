@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING
 from dimos_runtime.process.loading import load as _load
 from dimos_runtime.wire.frame import Frame
 from dimos_runtime.wire.spec import WorldSpec
+from dimos_scorers.graders.parsing import InvalidAnswer, first_number
+from dimos_scorers.graders.scorers import choice, exact, numeric, within, yes_no
 from dimos_scorers.world import Diverged, Score, World
 
 if TYPE_CHECKING:
@@ -20,4 +22,19 @@ else:
         return _load(f"{__name__}.worlds.{_LAZY[name]}:{name}")
 
 
-__all__ = ["Diverged", "Frame", "GymnasiumWorld", "Libero", "Score", "World", "WorldSpec"]
+__all__ = [
+    "Diverged",
+    "Frame",
+    "GymnasiumWorld",
+    "InvalidAnswer",
+    "Libero",
+    "Score",
+    "World",
+    "WorldSpec",
+    "choice",
+    "exact",
+    "first_number",
+    "numeric",
+    "within",
+    "yes_no",
+]

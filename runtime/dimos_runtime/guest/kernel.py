@@ -62,6 +62,8 @@ class KernelRole:
         os.environ["IPYTHONDIR"] = os.environ["JUPYTER_RUNTIME_DIR"] = os.path.abspath(".ipython")
         app.initialize([])
         self._confinement.restrict_calls()
+        # IPython's wrapper of `open` could not be frozen with a policy that calls it.
+        app.shell.user_ns.pop("open", None)
         app.shell.user_ns.update(self._furnish(host, arguments["furnishings"]))
         host.send("ready")
         app.start()

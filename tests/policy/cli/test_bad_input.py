@@ -63,7 +63,7 @@ def test_bad_run_is_refused_by_its_cause_and_writes_nothing(target, flags, messa
             "heldout_seeds: 'a-b' is not",
         ),
         ("[" * 10_000, "nest"),
-        (" " * (2 << 20), "MiB"),
+        (" " * (2 << 20), "larger than the limit"),
     ],
     ids=range(9),
 )
