@@ -30,6 +30,11 @@ class Scene:
         # The stock reset rebuilds the model, which lists these samplers a second time. Drawing as many
         # numbers puts the fixtures where a new stock environment has them.
         self.env.object_property_initializers *= 2
+        # LIBERO places an object on a fixture as if that fixture were still where a new model has it.
+        for name, fixture in self.env.fixtures_dict.items():
+            body, element = self.env.obj_body_id[name], fixture.get_obj()
+            model.body_pos[body] = np.array(element.get("pos", "0 0 0").split(), dtype=float)
+            model.body_quat[body] = np.array(element.get("quat", "1 0 0 0").split(), dtype=float)
         # A reset or an episode writes these parts of the model, and no stored state covers them.
         self._pristine = [(part, part.copy()) for part in (model.body_pos, model.body_quat, model.site_rgba)]
 
