@@ -1,5 +1,6 @@
 """The rule that colour, depth and calibration describe one scene."""
 
+import dataclasses
 import itertools
 
 import numpy as np
@@ -42,6 +43,11 @@ def check_calibration(subject: Subject) -> str:
                     f"surfaces that it shares with {one!r}. Give depth along z in metres, rows top first, and "
                     "poses from camera to world in OpenCV axes."
                 )
+            if agreed == 0 and _agree_in_opengl_axes(seeing, judging):
+                raise Broken(
+                    f"{one!r} and {other!r} agree only if a pose is read in OpenGL's axes. Give OpenCV's: "
+                    "pose @ np.diag([1, -1, -1, 1])."
+                )
             compared += agreed
     if len(subject.world.spec.cameras) == 1:
         return "the frame is well formed; there is no second camera to compare it with"
@@ -79,6 +85,19 @@ def _flipped(frame: Frame) -> str | None:
         if np.flip(contrast, axes)[outline].mean() > 1.5 * contrast[outline].mean() + 1:
             return f"its colour image is {how} against its depth. Flip neither for a model's sake."
     return None
+
+
+def _agree_in_opengl_axes(seeing: Frame, judging: Frame) -> bool:
+    """Such a camera seems to face away from the scene, so it contradicts nothing."""
+    readings = [
+        (frame, dataclasses.replace(frame, pose=frame.pose @ np.diag([1, -1, -1, 1])))
+        for frame in (seeing, judging)
+    ]
+    counts = itertools.starmap(_compare, itertools.product(*readings))
+    return any(
+        agreed >= _FEWEST_POINTS and contradicted <= _MOST_CONTRADICTED * agreed
+        for agreed, contradicted in counts
+    )
 
 
 def _compare(seeing: Frame, judging: Frame) -> tuple[int, int]:

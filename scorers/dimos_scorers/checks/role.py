@@ -26,7 +26,7 @@ RULES: dict[str, tuple[Callable[[Subject], str], str | None]] = {
     "horizon": (check_horizon, "contract"),
     "idle-fails": (check_idle, "horizon"),
     "calibration": (check_calibration, "contract"),
-    "no-leak": (check_readings, "contract"),
+    "no-leak": (check_readings, "seeds-differ"),
 }
 """Each rule, and the one whose failure would make it fail too, for no fault of its own."""
 

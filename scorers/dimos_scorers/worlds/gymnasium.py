@@ -119,7 +119,7 @@ class GymnasiumWorld(World):
         from gymnasium.spaces import flatten
 
         inner = self.env.unwrapped
-        parts = [flatten(self.env.observation_space, self.observation), [self._ticks]]
+        parts: list[Any] = [flatten(self.env.observation_space, self.observation), [self._ticks]]
         if self._mujoco:
             data, model = inner.data, inner.model
             parts += [data.qpos, data.qvel, data.act, data.mocap_pos, data.mocap_quat]
