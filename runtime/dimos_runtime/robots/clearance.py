@@ -37,15 +37,31 @@ def load_of(scene: Scene, number: int, position: Points, facing: Rotation) -> Lo
 def travel_height(obstacles: Points, start: Points, goal: Points, load: Load | None) -> float:
     """The lowest height for the fingertips that clears everything along a straight line."""
     line = (goal - start)[:2]
-    along = np.clip((obstacles[:, :2] - start[:2]) @ line / max(line @ line, 1e-9), 0, 1)
+    along = np.clip((obstacles[:, :2] - start[:2]) @ line / max(float(line @ line), 1e-9), 0, 1)
     aside = np.linalg.norm(obstacles[:, :2] - start[:2] - along[:, None] * line, axis=1)
     outlines = [(HAND_REACH + 0.015, -PALM), (0.065, FINGERTIP)]
     if load:
-        outlines.append((math.hypot(*load.offset[:2]) + load.found.size[0] / 2 + 0.02, -load.offset[2]))
+        # What is held off its middle sags.
+        lever = math.hypot(*load.offset[:2])
+        outlines.append((lever + load.found.size[0] / 2 + 0.02, 0.01 + 0.6 * lever - load.offset[2]))
     lowest = float(min(start[2], goal[2])) - _MARGIN
     return _MARGIN + max(
         float((obstacles[aside < reach, 2] + below).max(initial=lowest)) for reach, below in outlines
     )
+
+
+def way_out(load: Load, position: Points) -> Points:
+    """The shortest level shift that takes the load from under anything, so that it can rise."""
+    underside, reach = position + load.offset, load.found.size[0] / 2
+    offsets = load.obstacles - underside
+    offsets = offsets[(offsets[:, 2] > 0) & (np.linalg.norm(offsets[:, :2], axis=1) < reach + 0.15)]
+    over = offsets[offsets[:, 2] > load.found.size[2], :2]
+    if (np.linalg.norm(over, axis=1) < 0.8 * load.found.size[1] / 2).sum() < 10:
+        return np.zeros(3)
+    angles = np.arange(16) * math.tau / 16
+    shifts = np.vstack([far * np.c_[np.cos(angles), np.sin(angles)] for far in np.arange(0.02, 0.13, 0.02)])
+    hits = [(np.linalg.norm(offsets[:, :2] - shift, axis=1) < reach + 0.015).sum() for shift in shifts]
+    return np.append(shifts[np.argmin(hits)], 0.0)
 
 
 def resting_place(load: Load, target: SceneObject | ArrayLike) -> Points:

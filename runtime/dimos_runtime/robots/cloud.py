@@ -68,7 +68,7 @@ def fuse(frames: Sequence[Frame]) -> Cloud:
     points, normals, colors, views = (np.concatenate(column) for column in zip(*columns, strict=True))
 
     pieces = clusters(points)
-    standing = _standing(points, pieces, table, low, high)
+    standing = _standing(points, pieces, table, (low, high), np.array(eyes))
     parts = [piece for piece in standing if not _under_the_arm(points[piece], views[piece], frames, table)]
     kept = np.concatenate([np.empty(0, np.intp), *parts])
     renumbered = np.split(np.arange(len(kept)), np.cumsum([len(part) for part in parts]))[:-1]
@@ -125,7 +125,7 @@ def _normals(frame: Frame, grid: Points) -> Points:
 
 
 def _standing(
-    points: Points, pieces: list[Indices], table: float, low: Points, high: Points
+    points: Points, pieces: list[Indices], table: float, extent: tuple[Points, Points], eyes: Points
 ) -> list[Indices]:
     """The pieces that reach the table or lie close over one that does. The arm hangs in the air, or towers."""
     kept: list[Indices] = []
@@ -133,10 +133,12 @@ def _standing(
     for piece in sorted(pieces, key=lambda piece: points[piece, 2].min()):
         least, most = points[piece].min(axis=0), points[piece].max(axis=0)
         middle = (least + most)[:2] / 2
-        if most[2] > table + _TALLEST or (middle < low).any() or (middle > high).any():
+        if most[2] > table + _TALLEST or (middle < extent[0]).any() or (middle > extent[1]).any():
             continue
+        by_hand = np.linalg.norm(points[piece, None] - eyes, axis=-1).min() < _HAND_RADIUS + 0.02
+        gap = 0.02 if by_hand else 0.06
         held_up = any(
-            (middle > a[:2] - 0.03).all() and (middle < b[:2] + 0.03).all() and least[2] < b[2] + 0.02
+            (middle > a[:2] - gap).all() and (middle < b[:2] + gap).all() and least[2] < b[2] + gap
             for a, b in boxes
         )
         # Something in front may hide an object's foot.
@@ -150,7 +152,7 @@ def _standing(
 def _under_the_arm(points: Points, views: Indices, frames: Sequence[Frame], table: float) -> bool:
     """Whether a tall piece rises until the arm hides it or the view ends, as the arm's own base does."""
     top = points[:, 2].max()
-    if top < table + 0.08 or views.any():
+    if top < table + 0.08 or views[points[:, 2] > top - 0.02].any():
         return False
     frame = frames[0]
     crown = points[points[:, 2] > top - 0.02]
@@ -159,4 +161,6 @@ def _under_the_arm(points: Points, views: Indices, frames: Sequence[Frame], tabl
     u, inside = u.clip(0, width - 1), v.clip(0, height - 1)
     rays = np.c_[u, inside, np.ones(len(u))] @ np.linalg.inv(frame.intrinsics).T
     hiding = (rays * frame.depth[inside, u, None]) @ frame.pose[2, :3] + frame.pose[2, 3]
-    return bool(np.mean((v < 0) | ((hiding > top + 0.06) & (frame.depth[inside, u] > 0))) > 0.6)
+    return bool(
+        np.mean((v < 0) | ((hiding > max(top + 0.04, table + 0.25)) & (frame.depth[inside, u] > 0))) > 0.6
+    )

@@ -21,6 +21,8 @@ HAND_REACH = 0.105
 _PALM_HALF_THICKNESS = 0.034
 _WRIST, _WRIST_RADIUS = 0.085, 0.075
 _NARROW = 0.035
+_LEANS = (0.0, -0.35, 0.35, -0.6, 0.6)
+"""Radians about the closing direction, tried in turn until the hand has room."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,24 +61,30 @@ def grasps_for(scene: Scene, number: int) -> list[Grasp]:
     """Grasps from above, best first."""
     cloud, found, members = scene.cloud, scene.objects[number], scene.things[number].members
     own, others = cloud.points[members], np.delete(cloud.points, members, axis=0)
-    others = others[np.linalg.norm(others[:, :2] - found.center[:2], axis=1) < found.size[0] / 2 + 0.14]
+    others = others[np.linalg.norm(others[:, :2] - found.center[:2], axis=1) < found.size[0] / 2 + 0.2]
     candidates = list(_across(found, own))
     if found.hollow > 0.008 and not candidates:
         candidates = list(_on_rim(found, own))
     ranked = []
-    for position, yaw, width, cost in candidates:
-        yaw = math.remainder(yaw, math.pi)
-        facing = pointing_down(yaw)
-        position[2] = max(position[2], cloud.table + found.elevation + FINGERTIP)
-        for opening in (WIDEST, max(_NARROW, width + 0.022))[: 1 + (width < 0.045)]:
-            hits = touched(others, position, facing, opening)
-            close = touched(others, position, facing, opening, margin=0.008)
-            total = (
-                cost + 0.25 * abs(yaw) + 0.3 * (opening < WIDEST) + math.log1p(hits) + 0.3 * math.log1p(close)
-            )
-            grasp = Grasp(position.round(4), facing.as_quat(), round(opening, 4), round(width, 4), hits < 3)
-            ranked.append((total, grasp))
-    return [grasp for _, grasp in sorted(ranked, key=lambda pair: pair[0])]
+    for lean in _LEANS:
+        for position, yaw, width, cost in candidates:
+            yaw = math.remainder(yaw, math.pi)
+            facing = pointing_down(yaw) * Rotation.from_rotvec([0.0, lean, 0.0])
+            position[2] = max(position[2], cloud.table + found.elevation + FINGERTIP + 0.001)
+            # The arm stands towards -x, and is weak at full stretch.
+            cost += 0.25 * abs(yaw) + 3 * (position[0] - found.center[0]) + abs(lean)
+            cost += 0.5 * (facing.as_matrix()[0, 2] < -0.1)
+            for opening in (WIDEST, max(_NARROW, width + 0.022))[: 1 + (width < 0.045)]:
+                hits = touched(others, position, facing, opening)
+                close = touched(others, position, facing, opening, margin=0.008)
+                total = cost + 0.3 * (opening < WIDEST) + math.log1p(hits) + 0.3 * math.log1p(close)
+                grasp = Grasp(
+                    position.round(4), facing.as_quat(), round(opening, 4), round(width, 4), hits < 3
+                )
+                ranked.append((total, grasp))
+        if lean >= 0 and any(grasp.clear for _, grasp in ranked):
+            break
+    return [grasp for _, grasp in sorted(ranked, key=lambda pair: (not pair[1].clear, pair[0]))]
 
 
 def handle_grasp(cloud: Cloud, handle: Handle, now: Rotation) -> Grasp:

@@ -40,7 +40,8 @@ def handles_in(scene: Scene) -> list[Handle]:
             turn = np.eye(3)
             turn[:2, :2] = axes(yaw + quarter * math.pi / 2)
             facing = cloud.points[thing.members[normals @ turn[0] > 0.98]] @ turn.T
-            for center, length, standoff in _bars(cloud.points[near] @ turn.T, facing):
+            faces = [*_seen_faces(facing), *_hidden_face(cloud.points[thing.members] @ turn.T, thing.bottom)]
+            for center, length, standoff in _bars(cloud.points[near] @ turn.T, faces, cloud.table):
                 center = center @ turn
                 if all(np.linalg.norm(center - other.center) > 0.025 for other in found):
                     found.append(
@@ -49,14 +50,32 @@ def handles_in(scene: Scene) -> list[Handle]:
     return sorted(found, key=lambda handle: -handle.center[2])
 
 
-def _bars(points: Points, facing: Points) -> Iterator[tuple[Points, float, float]]:
-    """In axes where x leaves the face. `facing` holds the points whose surface looks that way."""
+# Below, x leaves the face. A face is where it lies along x, and two opposite corners.
+Face = tuple[float, Points, Points]
+
+
+def _seen_faces(facing: Points) -> Iterator[Face]:
     while len(facing) >= 15:
         plane = commonest(facing[:, 0])
         band = np.abs(facing[:, 0] - plane) < 0.005
         face, facing = facing[band], facing[~band]
-        low, high = face.min(axis=0), face.max(axis=0)
-        if len(face) < 15 or high[1] - low[1] < 0.06 or high[2] - low[2] < 0.025:
+        if len(face) >= 15:
+            yield plane, face.min(axis=0), face.max(axis=0)
+
+
+def _hidden_face(points: Points, bottom: float) -> Iterator[Face]:
+    """A face turned away from the cameras is where the outline widens, or ends if it hides the bar's posts."""
+    tip = points[points[:, 0] > points[:, 0].max() - 0.012, 1]
+    body = points[(points[:, 1] < tip.min() - 0.01) | (points[:, 1] > tip.max() + 0.01)]
+    for solid in (body, points) if len(body) else (points,):
+        plane = float(solid[:, 0].max())
+        edge = solid[solid[:, 0] > plane - 0.015]
+        yield plane, np.append(edge.min(axis=0)[:2], bottom), edge.max(axis=0)
+
+
+def _bars(points: Points, faces: list[Face], table: float) -> Iterator[tuple[Points, float, float]]:
+    for plane, low, high in faces:
+        if high[1] - low[1] < 0.06 or high[2] - low[2] < 0.025:
             continue
         ahead = points[(points[:, 0] > plane + 0.012) & (points[:, 0] < plane + 0.09)]
         for piece in clusters(ahead, 0.016):
@@ -67,6 +86,7 @@ def _bars(points: Points, facing: Points) -> Iterator[tuple[Points, float, float
             middle = (front.min(axis=0) + front.max(axis=0)) / 2
             if (
                 len(bar) >= 12
+                and least[2] > table + 0.015
                 and most[0] > plane + 0.02
                 and most[0] < plane + 0.075
                 and most[2] - least[2] < 0.035

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from scipy.spatial.transform import Rotation
 
 from dimos_runtime.blueprint.module import Module, skill
@@ -111,8 +111,11 @@ class Handling(Module):
         if load is None:
             raise ValueError("Nothing is held. Call pick first, and check its result's `holding`.")
         spot = clearance.resting_place(load, target)
-        now = self._arm.get_state()
         goal, facing = clearance.release_pose(load, spot, None if yaw is None else finite("yaw", yaw))
+        here = self._arm.get_state().position
+        if (shift := clearance.way_out(load, here)).any():
+            self._arm.move_to_pose(here + shift, tolerance=0.008)
+        now = self._arm.get_state()
         height = clearance.travel_height(load.obstacles, now.position, goal, load)
         self._travel(np.append(goal[:2], max(height, goal[2] + 0.02)), height, facing, 0.008)
         held = self._arm.get_state().gripper_opening > _EMPTY
@@ -182,7 +185,9 @@ class Handling(Module):
         first, now, angle = self.robot.tick(), self._arm.get_state(), finite("angle", angle)
         direction = finite_array("axis", axis, (3,))
         if not direction.any() or abs(angle) > math.tau:
-            raise ValueError(f"axis must not be zero, nor angle beyond a full turn; got {axis} and {angle}.")
+            raise ValueError(
+                f"axis must not be zero, nor angle beyond a full turn; got {axis!r} and {angle}."
+            )
         direction /= math.hypot(*direction)
         middle = now.position if pivot is None else finite_array("pivot", pivot, (3,))
         radius = min(math.hypot(*np.cross(direction, now.position - middle)), 1.0)
@@ -212,12 +217,17 @@ class Handling(Module):
         """Go over the obstacles to a point short of the grasp, and then in along the hand's axis."""
         position = finite_array("grasp.position", grasp.position, (3,))
         facing = Rotation.from_quat(finite_array("grasp.quaternion", grasp.quaternion, (4,)))
-        ready = position - standoff * facing.apply(_UP)
+        approach = facing.apply(_UP)
         self._arm.aim_fingers(finite("grasp.opening", grasp.opening))
+        ready = position - standoff * approach
         height = clearance.travel_height(obstacles, self._arm.get_state().position, ready, None)
-        over = np.append(ready[:2], max(height, ready[2]))
+        if approach[2] < -0.7 and height > ready[2]:
+            # The way in along the axis is the one that was checked for room.
+            over = position + approach * (height - position[2]) / approach[2]
+        else:
+            over = np.append(ready[:2], max(height, ready[2]))
         if over[2] > ready[2] + 0.03:
-            self._travel(over, height, facing, _WAYPOINT)
+            self._travel(over, height, facing, 0.012)
             self._arm.move_to_pose(ready, facing.as_quat(), tolerance=0.007)
         else:
             self._travel(over, height, facing, 0.007)

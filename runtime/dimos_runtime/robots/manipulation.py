@@ -79,6 +79,7 @@ class Manipulation(Module):
         self._tool = Rotation.from_quat(arm.tool_quaternion)
         self._grip = 0.0
         self._queued: tuple[float, ...] = ()
+        self._anchor = -1, np.zeros(3)
 
     def start(self) -> None:
         arm, readings = self._arm, self.robot.sense()
@@ -206,7 +207,14 @@ class Manipulation(Module):
         return float(readings[self._arm.opening_reading].item())
 
     def _stay(self, grip: float) -> dict[str, NDArray[np.float64]]:
-        return self.robot.step([0.0] * 6 + [grip])
+        """One tick where the last move ended. A compliant arm that is sent no offset drifts."""
+        arm, position = self._arm, self._pose(self.robot.sense())[0]
+        anchor = self._anchor[1] if self._anchor[0] == self.robot.tick() else position
+        readings = self.robot.step(
+            [*_capped((anchor - position) * arm.gain / arm.metres_per_action), 0, 0, 0, grip]
+        )
+        self._anchor = self.robot.tick(), anchor
+        return readings
 
     def _move(
         self, goal: NDArray[np.float64], facing: Rotation | None, speed: float, tolerance: float

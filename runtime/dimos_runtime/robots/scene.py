@@ -81,8 +81,12 @@ def _measure(cloud: Cloud, thing: Thing) -> SceneObject:
         center = rim.center if thing.rim or width < 0.93 * length else center
         length = width = 2 * float(np.quantile(np.linalg.norm(points[:, :2] - center, axis=1), 0.99))
     middle = points[np.linalg.norm(points[:, :2] - center, axis=1) < max(0.2 * width, 0.008), 2]
-    # A middle that no camera sees lies deep behind a wall, or is no higher than the table.
-    floor = float(np.quantile(middle, 0.9)) if len(middle) else thing.bottom if width > 0.06 else top
+    # A middle that no camera sees lies deep behind a wall, unless something stands on it.
+    covered = (cloud.points[:, 2] > top) & (
+        np.linalg.norm(cloud.points[:, :2] - center, axis=1) < 0.2 * width
+    )
+    hidden = thing.bottom if width > 0.06 and not covered.any() else top
+    floor = float(np.quantile(middle, 0.9)) if len(middle) else hidden
     size = np.array([length, width, top - thing.bottom])
     # One camera gives the colours, so that they do not depend on where the hand's camera happens to be.
     views = cloud.views[thing.members]

@@ -106,7 +106,9 @@ def _under_rim(cloud: Cloud, part: Indices, rim: Circle, level: float) -> Thing 
     beyond = level_with & (out > rim.radius + 0.006) & (out < rim.radius * 1.4)
     if beyond.sum() > 0.4 * (level_with & (np.abs(out - rim.radius) < 0.004)).sum():
         return None
-    floor = float(np.quantile(inner, 0.02))
+    # Another camera may see what lies far beneath it.
+    inner = np.sort(inner)
+    floor = float(np.quantile(np.split(inner, np.flatnonzero(np.diff(inner) > 0.02) + 1)[-1], 0.02))
     if level - floor < _LEAST_HOLLOW:
         return None
     around = (out < rim.radius + 0.03) & (cloud.normals[part, 2] > 0.98) & (z < floor + 0.002)
@@ -130,7 +132,10 @@ def _unstack(cloud: Cloud, part: Indices) -> list[Thing]:
         if area(surface) < _LEAST_SUPPORT_AREA:
             break
         above = part[cloud.points[part, 2] > level + 0.004]
-        for piece in _with_fragments(cloud, [above[piece] for piece in clusters(cloud.points[above])]):
+        pieces = [above[piece] for piece in clusters(cloud.points[above])]
+        # Walls around the surface would claim all that stands between them as their own fragments.
+        pieces = [piece for piece in pieces if within_hull(cloud.points[piece], surface, 0.003).mean() < 0.8]
+        for piece in _with_fragments(cloud, pieces):
             if len(piece) >= _FEWEST_POINTS and _stands_on(cloud.points[piece], surface, level):
                 things.append(Thing(piece, level))
                 part = np.setdiff1d(part, piece)

@@ -1,0 +1,209 @@
+"""Perception on ray-cast scenes whose true sizes and places are known."""
+
+import re
+from pathlib import Path
+
+import mujoco
+import numpy as np
+import pytest
+
+import dimos_runtime.robots
+from dimos_runtime import Frame
+from dimos_runtime.blueprint.description import Description
+from dimos_runtime.guest.submission import furnish
+from dimos_runtime.robots.perception import RecordedPerception
+from dimos_runtime.robots.tabletop import BLUEPRINT
+from dimos_runtime.wire.codec import decode, encode
+
+TABLE = 0.8
+RED, BLUE, GREY = "0.8 0.1 0.1", "0.1 0.2 0.8", "0.5 0.5 0.5"
+
+
+def box(x, y, bottom, size, color=GREY, yaw=0.0):
+    half = " ".join(str(side / 2) for side in size)
+    z = TABLE + bottom + size[2] / 2
+    return f'<geom type="box" pos="{x} {y} {z}" size="{half}" euler="0 0 {yaw}" rgba="{color} 1"/>'
+
+
+def can(x, y, bottom, radius, height, color=GREY):
+    z = TABLE + bottom + height / 2
+    return f'<geom type="cylinder" pos="{x} {y} {z}" size="{radius} {height / 2}" rgba="{color} 1"/>'
+
+
+def pot(x, y, bottom, radius=0.055):
+    angles = np.arange(32) * np.pi / 16
+    wall = (
+        box(x + radius * np.cos(a), y + radius * np.sin(a), bottom, (0.004, 0.012, 0.05), yaw=a)
+        for a in angles
+    )
+    return can(x, y, bottom, radius, 0.006) + "".join(wall)
+
+
+def look(*geoms, eye=(0.6, 0.0, 0.65), side=200):
+    table = f'<geom type="box" pos="0 0 {TABLE - 0.05}" size="0.6 0.6 0.05" rgba="0.8 0.7 0.6 1"/>'
+    xml = f'<mujoco><compiler angle="radian"/><worldbody>{table}{"".join(geoms)}</worldbody></mujoco>'
+    model = mujoco.MjModel.from_xml_string(xml)
+    data = mujoco.MjData(model)
+    mujoco.mj_forward(model, data)
+    forward = -np.array(eye) / np.linalg.norm(eye)
+    right = np.cross(forward, [0, 0, 1]) / np.linalg.norm(np.cross(forward, [0, 0, 1]))
+    pose = np.eye(4)
+    pose[:3] = np.c_[right, np.cross(forward, right), forward, np.add(eye, [0, 0, TABLE])]
+    intrinsics = np.array([[1.5 * side, 0, side / 2], [0, 1.5 * side, side / 2], [0, 0, 1]])
+    blank = Frame(np.zeros((side, side, 3), np.uint8), np.ones((side, side)), intrinsics, pose)
+    origin, hit = pose[:3, 3].copy(), np.zeros(1, np.int32)
+    depth, rgb = np.zeros(side * side), np.zeros((side * side, 3), np.uint8)
+    colors = (255 * model.geom_rgba[:, :3]).astype(np.uint8)
+    for pixel, ray in enumerate(blank.points().reshape(-1, 3) - origin):
+        depth[pixel] = max(0, mujoco.mj_ray(model, data, origin, ray, None, 1, -1, hit))
+        rgb[pixel] = colors[hit[0]]
+    return Frame(rgb.reshape(side, side, 3), depth.reshape(side, side), intrinsics, pose)
+
+
+def seeing(*geoms):
+    return RecordedPerception({"front": look(*geoms)})
+
+
+@pytest.fixture(scope="module")
+def front():
+    return look(
+        box(0.05, -0.17, 0, (0.09, 0.04, 0.03), RED, yaw=0.5),
+        can(0.0, -0.03, 0, 0.03, 0.08, BLUE),
+        box(0.0, 0.14, 0, (0.14, 0.14, 0.03)),
+        pot(0.0, 0.14 + 0.005, 0.03),
+        # An arm, hanging in the air.
+        box(-0.2, 0.0, 0.25, (0.05, 0.2, 0.3)),
+    )
+
+
+@pytest.fixture(scope="module")
+def perception(front):
+    return RecordedPerception({"front": front})
+
+
+def test_objects_are_measured_and_the_table_and_arm_are_left_out(perception):
+    bar, tin, *stack = perception.find_objects()
+    slab, bowl = sorted(stack, key=lambda found: found.top)
+    assert bar.center == pytest.approx([0.05, -0.17, TABLE + 0.015], abs=0.003)
+    assert bar.size == pytest.approx([0.09, 0.04, 0.03], abs=0.005)
+    assert (bar.yaw, bar.round, bar.color) == (pytest.approx(0.5, abs=0.05), False, (204, 25, 25))
+    assert tin.center == pytest.approx([0, -0.03, TABLE + 0.04], abs=0.003)
+    assert (tin.round, tin.hollow) == (True, pytest.approx(0, abs=0.002))
+    assert bowl.center[:2] == pytest.approx([0, 0.145], abs=0.003)
+    assert (bowl.elevation, bowl.hollow) == pytest.approx((0.03, 0.044), abs=0.004)
+    assert (slab.elevation, slab.top) == pytest.approx((0, TABLE + 0.03), abs=0.004)
+
+
+def test_block_between_the_walls_of_a_tray_is_its_own_object():
+    walls = [
+        box(0.08 * a, 0.08 * b, 0, (0.01, 0.17, 0.03), yaw=b * np.pi / 2)
+        for a, b in [(1, 0), (-1, 0), (0, 1), (0, -1)]
+    ]
+    found = seeing(box(0, 0, 0, (0.16, 0.16, 0.008)), *walls, box(0, 0.02, 0.008, (0.04,) * 3, RED))
+    tray, block = found.find_objects()
+    assert block.center == pytest.approx([0, 0.02, TABLE + 0.028], abs=0.003)
+    assert tray.top == pytest.approx(TABLE + 0.03, abs=0.002)
+
+
+def test_second_view_finds_what_the_first_cannot_see():
+    scene = box(0.1, 0, 0, (0.03, 0.2, 0.2)), box(0.02, 0, 0, (0.04,) * 3, RED)
+    front, behind = look(*scene), look(*scene, eye=(-0.4, 0.1, 0.6))
+    perception = RecordedPerception({})
+    assert len(perception.find_objects(front)) == 1
+    assert sorted(found.color[0] for found in perception.find_objects([front, behind])) == [127, 204]
+
+
+def test_object_is_found_again_by_its_appearance_or_a_crop(perception, front):
+    moved = look(
+        can(0.1, 0.15, 0, 0.03, 0.08, BLUE),
+        can(0, 0, 0, 0.03, 0.08, RED),
+        box(0, -0.15, 0, (0.04,) * 3, BLUE),
+    )
+    tin = perception.find_objects()[1]
+    assert perception.find_like(tin.appearance, moved)[0].center[:2] == pytest.approx([0.1, 0.15], abs=0.003)
+    u, v = front.project([0.05, -0.17, TABLE + 0.03]).astype(int)
+    crop = front.rgb[v - 3 : v + 3, u - 3 : u + 3]
+    assert perception.find_like(crop, moved)[0].center[:2] == pytest.approx([0, 0], abs=0.003)
+    assert perception.pixel_to_point(front, u, v) == pytest.approx([0.05, -0.17, TABLE + 0.03], abs=0.005)
+
+
+def test_grasps_go_across_a_box_and_over_a_rim_and_nowhere_on_a_slab(perception):
+    bar, _, *stack = perception.find_objects()
+    slab, bowl = sorted(stack, key=lambda found: found.top)
+    across = perception.propose_grasps(bar)[0]
+    assert across.width == pytest.approx(0.04, abs=0.004)
+    assert 2 * np.arctan2(across.quaternion[1], across.quaternion[0]) == pytest.approx(0.5, abs=0.05)
+    rim = perception.propose_grasps(bowl.center)[0]
+    assert np.linalg.norm(rim.position[:2] - [0, 0.145]) == pytest.approx(0.055, abs=0.004)
+    assert perception.propose_grasps(slab) == []
+
+
+def test_grasp_turns_the_hand_away_from_a_tall_neighbour():
+    perception = seeing(can(0, 0, 0, 0.025, 0.05), box(0, 0.09, 0, (0.1, 0.03, 0.2)))
+    best = perception.propose_grasps([0, 0, TABLE + 0.03])[0]
+    assert best.clear
+    assert abs(2 * np.arctan2(best.quaternion[1], best.quaternion[0])) > 0.7
+
+
+@pytest.mark.parametrize("yaw", [0.3, 1.9], ids=["face seen", "face hidden"])
+def test_handles_are_found_highest_first_with_the_way_out(yaw):
+    out = np.array([np.cos(yaw), np.sin(yaw), 0])
+    bars = [box(*(0.11 * out[:2]), z - 0.007, (0.014, 0.08, 0.014), yaw=yaw) for z in (0.05, 0.13)]
+    posts = [box(*(0.095 * out[:2]), z - 0.004, (0.03, 0.008, 0.008), yaw=yaw) for z in (0.05, 0.13)]
+    upper = seeing(box(0, 0, 0, (0.16, 0.2, 0.16), yaw=yaw), *bars, *posts).find_handles()[0]
+    assert upper.center == pytest.approx(0.11 * out + [0, 0, TABLE + 0.13], abs=0.005)
+    assert upper.outward == pytest.approx(out, abs=0.02)
+
+
+def test_plain_objects_have_no_handles_and_a_bare_table_no_objects(perception):
+    assert perception.find_handles() == []
+    assert seeing().find_objects() == seeing().find_handles() == []
+
+
+def test_overlay_marks_the_object_and_stays_calibrated(perception, front):
+    bar = perception.find_objects()[0]
+    plain, drawn = perception.draw(front, []), perception.draw(front, [bar])
+    rows, columns = np.nonzero((plain.rgb != drawn.rgb).any(axis=-1))
+    u, v = drawn.project(bar.center)
+    assert columns.min() < u < columns.max() < columns.min() + 130
+    assert rows.min() < v < rows.max() < rows.min() + 130
+
+
+def test_findings_cross_the_wire_and_serve_as_arguments(perception):
+    bar = decode(encode(perception.find_objects()[0]), Description(BLUEPRINT).records.get)
+    assert perception.propose_grasps(bar)[0].position[:2] == pytest.approx([0.05, -0.17], abs=0.003)
+
+
+def test_session_has_the_same_skills_on_its_first_look(perception, front):
+    session = furnish(None, {"trials": [], "first_look": {"front": front}})["perception"]
+    assert dir(session) == sorted(Description(BLUEPRINT).data["modules"]["Perception"]["methods"])
+    assert repr(session.find_objects()) == repr(perception.find_objects())
+    with pytest.raises(AttributeError, match="It has: find_objects"):
+        session.pick  # noqa: B018
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda p, f: p.find_objects("front"), "Expected a Frame"),
+        (lambda p, f: p.find_objects([]), "frames is empty"),
+        (lambda p, f: p.find_objects(Frame(f.rgb, 0 * f.depth, f.intrinsics, f.pose)), "show nothing"),
+        (lambda p, f: p.find_like("a red box"), "appearance must be"),
+        (lambda p, f: p.propose_grasps([0.3, 0.3, TABLE]), "No object is seen"),
+        (lambda p, f: p.pixel_to_point(f, -1, 5), "outside this 200x200"),
+        (lambda p, f: p.draw(f, [3]), "items must be"),
+    ],
+)
+def test_bad_argument_is_named(perception, front, call, message):
+    with pytest.raises(ValueError, match=message):
+        call(perception, front)
+
+
+def test_no_skill_names_a_libero_object_or_task():
+    names = (
+        "akita|alphabet|soup|basket|bbq|butter|cabinet|caddy|chocolate|pudding|cookie|cheese|ketchup|microwave|"
+        "milk|moka|mug|juice|plate|porcelain|ramekin|salad|stove|tomato|wine|frypan|libero_"
+    )
+    sources = list(Path(dimos_runtime.robots.__file__).parent.glob("*.py"))
+    assert "handling.py" in [source.name for source in sources]
+    assert [name for source in sources for name in re.findall(rf"(?i)\b({names})", source.read_text())] == []
