@@ -114,6 +114,8 @@ class _Packer(pickle.Pickler):
         return NotImplemented
 
     def _task_fields(self, task: Task) -> dict[str, Any]:
+        if task.bus is not None:
+            raise Refused("This evaluation runs its own DimOS, which no Ray node can reach. Leave out --ray.")
         folders = [Path(entry) for entry in task.import_path if Path(entry).name not in SITE_FOLDERS]
         sources = [Path(source.location) for source in (task.world, task.blueprint) if source.location]
         for path in (*folders, *sources):

@@ -6,15 +6,20 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 
+import psutil
+
 from dimos_policy.evaluations.flow import Services
 
 _POLL_SECONDS = 0.1
 _CANCEL_GRACE_S = 5.0
+# An allowance for an agent and its kernel, which stay on this machine however large the cluster.
+_EXPLORATION_BYTES = 512 << 20
 
 
 def side_by_side(works: Sequence[Callable[[], bool]], width: int, services: Services) -> None:
     """Returns once every work that began has ended. After one returns False or raises, no more begin."""
-    if min(width, len(works)) <= 1:
+    width = min(width, len(works), psutil.virtual_memory().available // _EXPLORATION_BYTES)
+    if width <= 1:
         all(work() for work in works)
         return
     waiting, threads = deque(works), list[threading.Thread]()

@@ -58,6 +58,7 @@ def survey_tasks(wanted: Sequence[tuple[Task, Sequence[int]]], services: Service
 
     They come back under the run's clock.
     """
+    wanted = [(dataclasses.replace(task, clock=services.settings.clock), seeds) for task, seeds in wanted]
     jobs = [Job(str(index), partial(survey, *each), each[0].affinity) for index, each in enumerate(wanted)]
     surveys: dict[int, Survey] = {}
     with services.progress.bar("Checking tasks", len(jobs)) as advance:
@@ -71,7 +72,4 @@ def survey_tasks(wanted: Sequence[tuple[Task, Sequence[int]]], services: Service
                 surveys[int(finished.job.key)] = finished.result.row
                 advance()
             services.pool.fit(max((each.worker_bytes for each in surveys.values()), default=0))
-    return [
-        Surveyed(dataclasses.replace(task, clock=services.settings.clock), surveys[index])
-        for index, (task, _) in enumerate(wanted)
-    ]
+    return [Surveyed(task, surveys[index]) for index, (task, _) in enumerate(wanted)]

@@ -19,7 +19,7 @@ from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from dimos_policy.errors import InfrastructureError, Refused
-from dimos_policy.jobs.job import Job, JobResult
+from dimos_policy.jobs.job import RETRIES, Job, JobResult
 from dimos_policy.jobs.pool import Pool
 from dimos_policy.jobs.ray_node import NodeWorker
 from dimos_policy.jobs.worker import Worker, attempt
@@ -33,6 +33,10 @@ _CHECK_SECONDS = 120.0
 _CLOSE_SECONDS = 5.0
 
 _joined: set[str] = set()
+
+
+class _Lost(InfrastructureError):
+    """An actor died, or its node did."""
 
 
 def connect(address: str) -> None:
@@ -132,6 +136,13 @@ class RayPool(Pool):
             self._worker_bytes = max(self._worker_bytes, bytes_per_worker)
 
     def _place(self) -> Worker:
+        # Until Ray learns that a node has died it places workers there, and no job should pay for that.
+        for _ in range(RETRIES):
+            with contextlib.suppress(_Lost):
+                return self._place_once()
+        return self._place_once()
+
+    def _place_once(self) -> Worker:
         worker = RayWorker(self._secrets, self._worker_bytes)
         try:
             while not worker.await_start(_POLL_SECONDS):
@@ -197,7 +208,7 @@ class RayWorker:
             return ray.get(call)
         except RayError as error:
             self._lost = True
-            raise InfrastructureError("A Ray worker or its node was lost.", str(error)) from None
+            raise _Lost("A Ray worker or its node was lost.", str(error)) from None
 
 
 def _is_ready(call: Any, wait_s: float) -> bool:

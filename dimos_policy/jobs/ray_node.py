@@ -1,5 +1,8 @@
 """What runs inside Ray's own processes on a node: it hands each job to a worker like any local one."""
 
+import os
+import subprocess
+import tempfile
 import threading
 from collections.abc import Sequence
 
@@ -9,6 +12,8 @@ from dimos_policy.jobs.job import Job, JobResult
 from dimos_policy.jobs.worker import LocalWorker
 
 _POLL_SECONDS = 0.5
+# Ray kills an actor's children with it, so the one that clears up is an orphan. It waits for its input to end.
+_SWEEPER = 'exec 3<&0; (cat <&3; sleep 0.5; chmod -R u+rwX -- "$0"; rm -rf -- "$0") &'
 
 
 class NodeWorker:
@@ -16,6 +21,16 @@ class NodeWorker:
 
     def __init__(self, secrets: Sequence[str]) -> None:
         """`secrets` are names: a node may have been started from a shell that holds the key."""
+        tempfile.tempdir = tempfile.mkdtemp(prefix="dimos-policy-")
+        self._sweeper = subprocess.Popen(
+            ["sh", "-c", _SWEEPER, tempfile.tempdir],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            env={"PATH": os.environ.get("PATH", os.defpath)},
+            start_new_session=True,
+        )
+        self._sweeper.wait()
         self._worker = LocalWorker(trusted_environment(secrets))
         self._closed = threading.Event()
 

@@ -1,6 +1,7 @@
 """A real Ray cluster in a network namespace of its own, whose nodes cannot see the host's files."""
 
 import contextlib
+import json
 import os
 import shutil
 import subprocess
@@ -19,7 +20,12 @@ from tests.support.command import descendants, survivors
 
 ADDRESS = "127.0.0.2:6390"
 _RAY = [sys.executable, "-m", "ray.scripts.scripts", "start", "--block", "--disable-usage-stats"]
-_QUICK_TO_MOURN = '{"health_check_period_ms": 1000, "health_check_initial_delay_ms": 0}'
+# Quick to notice a dead node, and patient with one that starts on a busy machine.
+_CONFIG = {
+    "health_check_period_ms": 1000,
+    "agent_register_timeout_ms": 120_000,
+    "enable_metrics_collection": False,
+}
 
 
 def wait_for(condition, seconds=90):
@@ -42,6 +48,8 @@ class Cluster:
         self._node_environment = node_environment
         token = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": uuid.uuid4().hex}
         self._environment = {**os.environ, **token, "RAY_USAGE_STATS_ENABLED": "0"}
+        # A dozen processes that each compile Ray afresh miss its deadline for starting a node.
+        self._environment.pop("PYTHONDONTWRITEBYTECODE", None)
         # Ray's sockets need a short path.
         self.temporary = Path(tempfile.mkdtemp(prefix="ray-", dir="/tmp"))
         self._network = subprocess.Popen(
@@ -55,8 +63,13 @@ class Cluster:
         number = len(self.nodes)
         flags = [f"--node-ip-address=127.0.0.{2 + number}", "--num-cpus=1", "--object-store-memory=100000000"]
         if number == 0:
-            flags += ["--head", f"--port={ADDRESS.partition(':')[2]}", "--include-dashboard=false"]
-            flags += [f"--temp-dir={self.temporary}", f"--system-config={_QUICK_TO_MOURN}"]
+            flags += [
+                "--head",
+                f"--port={ADDRESS.partition(':')[2]}",
+                "--include-dashboard=false",
+                "--no-monitor",
+            ]
+            flags += [f"--temp-dir={self.temporary}", f"--system-config={json.dumps(_CONFIG)}"]
         else:
             flags += [f"--address={ADDRESS}"]
         blind = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs none "$0" && exec "$@"', str(self.host)]

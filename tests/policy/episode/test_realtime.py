@@ -1,6 +1,7 @@
 """The realtime clock. Load can only add missed ticks, so the tests set lower bounds on them."""
 
 import dataclasses
+import json
 import time
 
 import pytest
@@ -53,6 +54,7 @@ def test_thinking_misses_ticks_the_run_is_marked_and_the_log_plays_back(thinker,
     protocol = record(run)["protocol"]
     assert (protocol["clock"], protocol["official"]) == ("realtime", False)
     assert protocol["departures"] == ["realtime clock"]
+    assert json.loads(command("verify", run, "--json").stdout)["verdict"] == "identical"
     log = load_action_log(run / "tasks/near/0/episodes/1" / ACTION_LOG)
     assert (log.held.sum(), len(log.held)) == (row["missed_ticks"], row["steps"])
     assert log.held[:5].all()

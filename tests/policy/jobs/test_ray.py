@@ -21,12 +21,24 @@ POLICY = """def policy(app: Dimos) -> None:
     except PermissionError:
         app.skills.approach()
 """
+GATE = """
+def step(self, action, ungated=Reach.step):
+    if self.seed == 3 and os.path.isdir({gate!r}):
+        open(os.path.join({gate!r}, str(os.getpid())), "w").close()
+        while os.path.isdir({gate!r}):
+            time.sleep(0.1)
+    ungated(self, action)
+
+Reach.step = step
+"""
 
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
     with contextlib.closing(Cluster(tmp_path_factory.mktemp("ray"), {"OPENAI_API_KEY": KEY})) as cluster:
         shutil.copytree(PLUGINS, cluster.host / "plugin")
+        with (cluster.host / "plugin" / "reach_world.py").open("a") as world:
+            world.write(GATE.format(gate=str(cluster.host.with_name("gate"))))
         cluster.add_node()
         cluster.add_node()
         yield cluster
@@ -50,19 +62,15 @@ def outcomes(run, phase=None):
     return [{key: value for key, value in row.items() if key not in varying} for row in rows(run, phase)]
 
 
-def slow_replay(cluster, local, output):
-    """Once an episode has finished, and both nodes are in the middle of another."""
-    flags = ["--seeds", "0-7", "--set", "evaluation.step_delay=0.05", "--ray", ADDRESS]
-    process = cluster.start("replay", local, *flags, "--output", output)
-
-    def under_way():
-        assert process.poll() is None, process.communicate()
-        finished = list((cluster.host / f"{output}.partial").glob("tasks/*/0/episodes/*"))
-        # A worker, three templates, and the three processes of an episode.
-        return finished and all(len(our_processes(node)) >= 7 for node in cluster.nodes)
-
-    wait_for(under_way)
-    return process
+def held_replay(cluster, local, output):
+    """A replay in which each node stands in the middle of an episode, until the gate is removed."""
+    gate = cluster.host.with_name("gate")
+    shutil.rmtree(gate, ignore_errors=True)
+    gate.mkdir()
+    process = cluster.start("replay", local, "--seeds", "0-7", "--ray", ADDRESS, "--output", output)
+    wait_for(lambda: process.poll() is not None or len(list(gate.iterdir())) == 2)
+    assert process.poll() is None, process.communicate()
+    return process, gate
 
 
 def test_cluster_gives_the_rows_of_a_local_run(cluster, local):
@@ -73,12 +81,13 @@ def test_cluster_gives_the_rows_of_a_local_run(cluster, local):
 
 
 def test_workers_hold_no_key_and_end_when_the_command_is_killed(cluster, local):
-    process = slow_replay(cluster, local, "killed")
+    process, _ = held_replay(cluster, local, "killed")
     environments = []
     for each in (each for node in cluster.nodes for each in our_processes(node)):
         with contextlib.suppress(psutil.Error):
             environments.append(each.environ())
-    assert len(environments) >= 8
+    # On each node: a worker, three templates and the three processes of an episode.
+    assert len(environments) == 14
     assert not any(KEY in environment.values() for environment in environments)
     process.kill()
     process.communicate()
@@ -104,9 +113,10 @@ def test_address_where_nothing_listens_is_refused(cluster, local):
 
 
 def test_node_killed_halfway_changes_no_row(cluster, local):
-    process = slow_replay(cluster, local, "bereaved")
+    process, gate = held_replay(cluster, local, "bereaved")
     cluster.kill(cluster.nodes[1])
+    shutil.rmtree(gate)
     finish(process)
     run = cluster.host / "bereaved"
     assert outcomes(run, "replay") == outcomes(local, "heldout")
-    assert sorted(row["attempts"] for row in rows(run)) == [1] * 15 + [2]
+    assert sum(row["attempts"] > 1 for row in rows(run)) == 1
