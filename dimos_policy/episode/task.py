@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,21 @@ from dimos_policy.episode.source import SITE_FOLDERS, Source, find_top_level
 from dimos_policy.errors import Refused
 from dimos_policy.jobs.environment import trusted_environment
 from dimos_policy.jobs.template import Recipe
+
+_CHOICE = "dimos_runtime.robots.dimos.choice"
+
+
+@dataclass(frozen=True)
+class Bus:
+    """How to join the DimOS that a free-form evaluation has started by itself."""
+
+    python: str | None
+    environment: Mapping[str, str]
+    path: tuple[str, ...]
+    settings: Mapping[str, Any]
+    """Of DimOS's global configuration."""
+    timeout_s: float
+    """On the wall clock."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +47,8 @@ class Task:
     private: tuple[str, ...]
     """Paths, and names of top-level modules, that agent-written code must not read."""
     clock: str = "lockstep"
+    bus: Bus | None = None
+    """In place of the blueprint."""
 
     @property
     def affinity(self) -> str:
@@ -44,8 +61,20 @@ class Task:
         )
 
     def blueprint_recipe(self) -> Recipe:
-        role, settings = "dimos_runtime.blueprint.role:BlueprintRole", {"target": self.blueprint.target}
-        return self._recipe("blueprint", role, settings, self.blueprint, self.blueprint_python)
+        if self.bus is None:
+            settings: dict[str, Any] = {"target": self.blueprint.target, "clock": self.clock}
+            return self._recipe(
+                "blueprint", f"{_CHOICE}:role_for", settings, self.blueprint, self.blueprint_python
+            )
+        settings = {"settings": dict(self.bus.settings), "timeout_s": self.bus.timeout_s}
+        recipe = self._recipe(
+            "blueprint", f"{_CHOICE}:attached_role", settings, self.blueprint, self.bus.python
+        )
+        return replace(
+            recipe,
+            environment={**recipe.environment, **self.bus.environment},
+            path=[*recipe.path, *self.bus.path],
+        )
 
     def _recipe(
         self, name: str, role: str, settings: dict[str, Any], source: Source, python: str | None

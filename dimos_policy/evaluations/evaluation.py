@@ -19,6 +19,11 @@ class PolicyArtifact:
     source_path: Path
     sha256: str
 
+    @property
+    def serialized_path(self) -> Path:
+        """The source is the only form of a policy."""
+        return self.source_path
+
 
 @dataclass(frozen=True)
 class PolicyExecution(TrialOutcome):
@@ -40,7 +45,10 @@ class ExplorationOutcome:
 
 
 class Runtime(Protocol):
-    """With a `benchmark`, a policy runs on its world and blueprint. Without, its `app` drives nothing."""
+    """With a `benchmark`, a policy runs on its world and blueprint.
+
+    Without, it runs on the DimOS that the evaluation has started, and if there is none its `app` drives nothing.
+    """
 
     def explore(
         self,

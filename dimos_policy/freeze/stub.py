@@ -1,5 +1,8 @@
 """The typed stub of a blueprint: the type gate's truth, and the agent's reference."""
 
+import collections
+import keyword
+import re
 import textwrap
 from typing import Any
 
@@ -30,13 +33,36 @@ _APP = '''\
     def list_modules(self) -> list[Any]: ...
     def list_rpcs(self, module: Any = None) -> list[Any]: ...
     def list_streams(self, module: Any = None) -> list[Any]: ...
-    def describe(self, target: Any) -> Any: ...'''
+    def describe(self, target: Any) -> Any: ...
+    is_running: bool'''
+
+_MESSAGES = '''\
+    messages: Any
+    """Builds an argument of a class above, as in `app.messages.Twist(linear=app.messages.Vector3(1, 0, 0))`."""'''
+
+_OPEN_STUB = '''\
+"""The API of a policy's `app`. The evaluation brings its own robot, so nothing is known of it in advance.
+
+A policy can print `app.list_modules()`, `app.list_rpcs()` and `app.list_streams()`.
+"""
+
+from typing import Any
+
+Frame: Any
+WorldSpec: Any
+
+class Dimos:
+    """Modules are attributes, and skills are `app.skills.<name>(...)`."""
+    def __getattr__(self, name: str) -> Any: ...
+'''
 
 _PREFIXES = {"VAR_POSITIONAL": "*", "VAR_KEYWORD": "**"}
 
 
 def write_stub(api: dict[str, Any]) -> str:
     """`api` is a blueprint's description of itself."""
+    if api.get("open"):
+        return _OPEN_STUB
     own = Description(Blueprint())
     frame_methods = [
         _method(name, own.describe_method(getattr(Frame, name)), 1) for name in ("points", "project")
@@ -46,18 +72,23 @@ def write_stub(api: dict[str, Any]) -> str:
         _record("WorldSpec", own.describe_record(WorldSpec)),
         *(_record(name, record) for name, record in api["records"].items()),
     ]
-    bases, skills = [], []
+    bases, skills, members, unique = [], [], [], _unique_skills(api)
     for name, module in api["modules"].items():
         methods = module["methods"]
-        classes.append(_class(f"{name}Module", module["doc"], [_method(*each) for each in methods.items()]))
-        offered = [_method(*each) for each in methods.items() if each[1]["offer"] == "skill"]
+        title = re.sub(r"\W|^(?=\d)", "_", f"{name}Module")
+        classes.append(_class(title, module["doc"], [_method(*each) for each in methods.items()]))
+        offered = [
+            _method(*each) for each in methods.items() if each[1]["offer"] == "skill" and each[0] in unique
+        ]
         if offered and len(offered) == len(methods):
-            bases.append(f"{name}Module")
+            bases.append(title)
         else:
             skills += offered
+        attributes = _attributes(api, name)
+        members += [f"    {each}: {title}" for each in attributes] or [f"    # get_module({name!r}): {title}"]
     heading = f"Skills({', '.join(bases)})" if bases else "Skills"
     classes.append(_class(heading, "Every skill of the blueprint, as `app.skills.<name>(...)`.", skills))
-    members = [*(f"    {name}: {name}Module" for name in api["modules"]), "    skills: Skills"]
+    members += ["    skills: Skills", *([_MESSAGES] if api.get("messages") else [])]
     app = _APP.format(streams=", ".join(api["streams"]))
     classes.append(_class("Dimos", f"API version {api['api_version']}.", [*members, app]))
     return "\n".join([_HEADER, *classes])
@@ -65,12 +96,27 @@ def write_stub(api: dict[str, Any]) -> str:
 
 def api_names(api: dict[str, Any]) -> set[str]:
     """Each way to name a method, as in "Robot.step" and "skills.move_to_pose"."""
-    return {
+    return {f"skills.{name}" for name in _unique_skills(api)} | {
         f"{owner}.{name}"
         for module_name, module in api["modules"].items()
-        for name, method in module["methods"].items()
-        for owner in ([module_name, "skills"] if method["offer"] == "skill" else [module_name])
+        for owner in _attributes(api, module_name)
+        for name in module["methods"]
     }
+
+
+def _unique_skills(api: dict[str, Any]) -> set[str]:
+    """DimOS lets two modules have a skill of one name. It is then called through its module."""
+    methods = (each for module in api["modules"].values() for each in module["methods"].items())
+    counts = collections.Counter(name for name, method in methods if method["offer"] == "skill")
+    return {name for name, count in counts.items() if count == 1}
+
+
+def _attributes(api: dict[str, Any], module: str) -> list[str]:
+    """Under which names `app` has a module: its own, and its class's if it is the only one."""
+    kinds = [each["class_name"] for each in api["modules"].values()]
+    kind = api["modules"][module]["class_name"]
+    names = [module, kind] if kinds.count(kind) == 1 and kind not in api["modules"] else [module]
+    return [name for name in names if name.isidentifier() and not keyword.iskeyword(name)]
 
 
 def _class(heading: str, doc: str, members: list[str]) -> str:
@@ -83,7 +129,10 @@ def _record(name: str, record: dict[str, Any], methods: list[str] | None = None)
         for field in record["fields"]
         for line in (f"    {field['name']}: {field['type']}", *_doc(field["doc"], 1))
     ]
-    return _class(name, record["doc"], fields + (methods or []))
+    methods = methods or [_method(*each, skip=1) for each in record.get("methods", {}).items()]
+    return _class(
+        f"{name}({record['base']})" if record.get("base") else name, record["doc"], fields + methods
+    )
 
 
 def _method(name: str, method: dict[str, Any], skip: int = 0) -> str:

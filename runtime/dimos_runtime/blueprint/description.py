@@ -24,6 +24,16 @@ _UNIONS = (typing.Union, types.UnionType)
 _ARRAY_LIKE = frozenset(
     typing.get_args(ArrayLike) if typing.get_origin(ArrayLike) in _UNIONS else [ArrayLike]
 )
+_PORTS = [
+    {"name": name, "type_name": kind, "module_name": module, "direction": "out"}
+    for name, kind, module in (
+        ("readings", "dict", "Robot"),
+        ("action", "list", "Robot"),
+        ("skill_calls", "dict", None),
+        ("color_image", "Image", "Camera"),
+        ("depth_image", "Image", "Camera"),
+    )
+]
 
 
 class Description:
@@ -34,18 +44,30 @@ class Description:
         self._described: dict[str, Any] = {}
         modules = {
             name: {
-                "doc": inspect.cleandoc(type(module).__doc__ or ""),
+                **describe_module(type(module)),
                 "methods": {
-                    method: {"offer": offer, **self.describe_method(getattr(module, method))}
+                    method: {
+                        "offer": offer,
+                        **self.describe_method(getattr(module, method)),
+                        "reflection": reflect(getattr(type(module), method)),
+                    }
                     for method, offer in offered(module).items()
                 },
             }
             for name, module in modules_of(blueprint).items()
         }
-        self.data = {"api_version": blueprint.api_version, "modules": modules, "records": self._described}
+        self.data: dict[str, Any] = {
+            "api_version": blueprint.api_version,
+            "modules": modules,
+            "records": self._described,
+            "ports": _PORTS,
+        }
+
+    def hints(self, owner: Any) -> dict[str, Any]:
+        return typing.get_type_hints(owner)
 
     def describe_method(self, method: Any) -> dict[str, Any]:
-        hints = typing.get_type_hints(method)
+        hints = self.hints(method)
         parameters = [
             {
                 "name": name,
@@ -86,23 +108,61 @@ class Description:
 
     def _record(self, kind: type) -> str:
         name = kind.__name__
-        if name not in self.records:
-            self.records[name] = kind
-            self._described[name] = self.describe_record(kind)
-        elif self.records[name] is not kind:
+        if self.records.setdefault(name, kind) is not kind:
             raise ValueError(f"Two dataclasses in this blueprint's API are named {name}. Rename one.")
+        if name not in self._described:
+            # Entered first, since its fields may name it.
+            self._described[name] = {}
+            self._described[name] = self.describe_record(kind)
         return name
 
     def describe_record(self, kind: type) -> dict[str, Any]:
-        hints, docs = typing.get_type_hints(kind), _field_docs(kind)
+        hints, docs = self.hints(kind), _field_docs(kind)
         fields = [
-            {"name": field.name, "type": self._annotation(hints[field.name]), "doc": docs.get(field.name, "")}
+            {
+                "name": field.name,
+                "type": self._annotation(hints.get(field.name, Any)),
+                "doc": docs.get(field.name, ""),
+            }
             for field in dataclasses.fields(kind)
             if field.init
         ]
         doc = inspect.cleandoc(kind.__doc__ or "")
         # A dataclass with no docstring is given its signature as one.
         return {"doc": "" if doc.startswith(f"{kind.__name__}(") else doc, "fields": fields}
+
+
+def describe_module(kind: type) -> dict[str, Any]:
+    return {
+        "doc": inspect.cleandoc(kind.__doc__ or ""),
+        "inherited_doc": inspect.getdoc(kind),
+        "class_name": kind.__name__,
+        "qualified_path": f"{kind.__module__}.{kind.__name__}",
+    }
+
+
+def reflect(function: Any) -> dict[str, Any]:
+    """A method's signature in the words of DimOS's `RpcInfo`: annotations as written, and not as they cross."""
+
+    def named(annotation: object) -> str | None:
+        return None if annotation is signature.empty else getattr(annotation, "__name__", str(annotation))
+
+    signature = inspect.signature(function)
+    parameters = [
+        [
+            name,
+            named(each.annotation),
+            None if each.default is each.empty else str(each.default),
+            each.kind.name,
+        ]
+        for name, each in signature.parameters.items()
+        if name != "self"
+    ]
+    return {
+        "params": parameters,
+        "return_type": named(signature.return_annotation),
+        "signature": str(signature),
+    }
 
 
 def _literal(value: object) -> str:

@@ -1,70 +1,109 @@
-"""The `app` that a policy is given."""
+"""The `app` that a policy is given. Its values and error types follow DimOS's `Dimos`."""
 
+import types
 from collections.abc import Mapping
 from typing import Any
 
 from dimos_runtime.client.connection import Connection
 from dimos_runtime.client.info import ModuleInfo, RpcInfo, StreamInfo, module_info
+from dimos_runtime.memory.messages import MESSAGE_TYPES
 from dimos_runtime.memory.reader import Memory, open_memory
+
+_LIFECYCLE = ("run", "restart", "unload", "stop", "connect")
 
 
 class _Method:
     def __init__(self, connection: Connection, module: str, name: str) -> None:
         self._connection = connection
-        self._module = module
-        self.__name__ = name
-        self.__doc__ = connection.api["modules"][module]["methods"][name]["doc"]
+        self.remote_name = module
+        self.rpc_name = self.__name__ = name
+        self.__doc__ = connection.api["modules"][module]["methods"][name]["doc"] or None
 
-    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        return self._connection.request("call", self._module, self.__name__, list(arguments), keywords)
+    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+        return self._connection.request("call", self.remote_name, self.rpc_name, list(arguments), keywords)
 
 
 class _Methods:
-    def __init__(self, name: str, methods: Mapping[str, _Method]) -> None:
-        self._name = name
+    def __init__(self, name: str, methods: Mapping[str, _Method], refusals: Mapping[str, str]) -> None:
+        self._name, self._names, self._refusals = name, list(methods), refusals
         vars(self).update(methods)
 
     def _offered(self) -> str:
-        return ", ".join(name for name in vars(self) if not name.startswith("_")) or "nothing"
+        return ", ".join(self._names) or "nothing"
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        raise AttributeError(f"app.{self._name} has no {name!r}. It offers: {self._offered()}.")
+        unknown = f"app.{self._name} has no {name!r}. It offers: {self._offered()}."
+        raise AttributeError(self._refusals.get(name, unknown))
+
+    def __dir__(self) -> list[str]:
+        return [*self._names, *self._refusals]
 
     def __repr__(self) -> str:
         return f"<app.{self._name}: {self._offered()}>"
 
 
+class _Module(_Methods):
+    @property
+    def remote_name(self) -> str:
+        return self._name
+
+
 class Dimos:
     """A running blueprint. Its modules are attributes; `dimos-policy api` prints their typed stub."""
 
+    is_running = True
+
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
-        self._modules: dict[str, _Methods] = {}
-        skills: dict[str, _Method] = {}
+        self._modules: dict[str, _Module] = {}
+        skills: dict[str, list[_Method]] = {}
         for module, described in connection.api["modules"].items():
             methods = {name: _Method(connection, module, name) for name in described["methods"]}
-            self._modules[module] = _Methods(module, methods)
-            skills |= {
-                name: methods[name] for name in methods if described["methods"][name]["offer"] == "skill"
-            }
-        self.skills: Any = _Methods("skills", skills)
-        vars(self).update(self._modules)
+            self._modules[module] = _Module(module, methods, {})
+            for name, method in methods.items():
+                if described["methods"][name]["offer"] == "skill":
+                    skills.setdefault(name, []).append(method)
+        ambiguous = {
+            name: f"{' and '.join(each.remote_name for each in owners)} each have a skill {name!r}. Name the module."
+            for name, owners in skills.items()
+            if len(owners) > 1
+        }
+        unique = {name: owners[0] for name, owners in skills.items() if name not in ambiguous}
+        self.skills: Any = _Methods("skills", unique, ambiguous)
+        vars(self).update({name: each for name, each in self._modules.items() if not hasattr(Dimos, name)})
+        if connection.api.get("messages"):
+            names = [*MESSAGE_TYPES, *connection.api["records"]]
+            self.messages = types.SimpleNamespace(**{name: connection.record_type(name) for name in names})
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        raise AttributeError(f"No module named {name!r}. Modules: {', '.join(self._modules)}.")
+        if name in _LIFECYCLE:
+            raise AttributeError(
+                f"app.{name} is not offered: a policy cannot start or stop any part of the robot."
+            )
+        try:
+            return self.get_module(name)
+        except KeyError as error:
+            raise AttributeError(*error.args) from None
 
     def __repr__(self) -> str:
         return f"<Dimos: {', '.join(self._modules)}>"
 
     def get_module(self, name: str) -> Any:
-        """A module by name, or `KeyError`."""
-        if name not in self._modules:
+        """A module by its name, or by its class's if it is the only one. Otherwise `KeyError` or `ValueError`."""
+        if name in self._modules:
+            return self._modules[name]
+        matches = [
+            each for each, module in self._connection.api["modules"].items() if module["class_name"] == name
+        ]
+        if len(matches) > 1:
+            raise ValueError(f"Several modules are a {name}. Name one: {', '.join(matches)}.")
+        if not matches:
             raise KeyError(f"No module named {name!r}. Modules: {', '.join(self._modules)}.")
-        return self._modules[name]
+        return self._modules[matches[0]]
 
     def list_modules(self) -> list[ModuleInfo]:
         return [module_info(*module) for module in self._connection.api["modules"].items()]
@@ -75,35 +114,46 @@ class Dimos:
         return [rpc for each in modules for rpc in each.rpcs]
 
     def list_streams(self, module: Any = None) -> list[StreamInfo]:
-        """The recorded streams, all of which belong to `Robot`, `Camera` or the blueprint as a whole."""
-        if module is not None:
-            self._module_info(module)
-        return [StreamInfo(name) for name in self._connection.api["streams"]]
+        """The ports of one module, or of all."""
+        name = None if module is None else self._module_info(module).name
+        return [
+            StreamInfo(**port)
+            for port in self._connection.api["ports"]
+            if name in (None, port["module_name"])
+        ]
 
     def describe(self, target: Any) -> ModuleInfo | RpcInfo:
         """A module or a method, given as itself or by a name such as "Robot" or "Robot.step"."""
         if isinstance(target, ModuleInfo | RpcInfo):
             return target
         if isinstance(target, _Method):
-            target = f"{target._module}.{target.__name__}"
-        if not isinstance(target, str) or target in self._modules:
+            target = f"{target.remote_name}.{target.rpc_name}"
+        if not isinstance(target, str) or any(target in (m.name, m.class_name) for m in self.list_modules()):
             return self._module_info(target)
-        rpcs = {f"{rpc.module_name}.{rpc.name}": rpc for rpc in self.list_rpcs()}
-        if target in rpcs:
-            return rpcs[target]
-        if matches := [name for name, rpc in rpcs.items() if rpc.name == target]:
-            raise ValueError(f"Name the module too: {' or '.join(matches)}.")
-        raise KeyError(f"No module or method named {target!r}. Choose from: {', '.join(rpcs)}.")
+        module, _, name = target.rpartition(".")
+        rpcs = self.list_rpcs(module or None)
+        matches = [rpc for rpc in rpcs if rpc.name == name]
+        if matches and module:
+            return matches[0]
+        choices = [f"{rpc.module_name}.{rpc.name}" for rpc in matches or rpcs]
+        if matches:
+            raise ValueError(f"Name the module too: {' or '.join(choices)}.")
+        raise KeyError(f"No module or method named {target!r}. Choose from: {', '.join(choices)}.")
 
     def _module_info(self, module: Any) -> ModuleInfo:
-        name = (self.get_module(module) if isinstance(module, str) else module)._name
+        name = (self.get_module(module) if isinstance(module, str) else module).remote_name
         return module_info(name, self._connection.api["modules"][name])
 
     def peek_stream(self, name: str, timeout: float = 1.0) -> Any:
-        """The latest message of a stream, or None. Images show the first camera's current view."""
+        """The latest message of a stream, or None. Images show the first camera's current view.
+
+        A stream of a DimOS blueprint that has had no message yet is waited for, for `timeout` seconds.
+        """
         streams = self._connection.api["streams"]
         if name not in streams:
             raise LookupError(f"No stream named {name!r}. Streams: {', '.join(streams)}.")
+        if name in self._connection.api.get("bus_streams", ()):
+            return self._connection.request("call", "", "peek", [name, timeout], {})
         cameras = self.Robot.spec().cameras if name.endswith("_image") else ()
         if cameras:
             self.Camera.capture(cameras[0])

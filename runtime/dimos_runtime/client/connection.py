@@ -5,6 +5,7 @@ import threading
 from pathlib import Path
 from typing import Any
 
+from dimos_runtime.memory.messages import MESSAGE_TYPES
 from dimos_runtime.wire.channel import MAX_CALL_BYTES, Channel
 from dimos_runtime.wire.codec import encode
 from dimos_runtime.wire.errors import unpack_error
@@ -21,7 +22,9 @@ class Connection:
         self._turn = threading.Lock()
         self._record_types: dict[str, type] = {}
         self.api: dict[str, Any] = self.request("describe")
-        channel.records = self._record_type
+        if self.api.get("messages"):
+            self._record_types = dict(MESSAGE_TYPES)
+        channel.records = self.record_type
 
     def request(self, verb: str, *arguments: object) -> Any:
         message = encode([verb, *arguments])
@@ -40,7 +43,7 @@ class Connection:
         """Report that the policy returned or raised, and wait to be stopped."""
         self.request("leave", error)
 
-    def _record_type(self, name: str) -> type | None:
+    def record_type(self, name: str) -> type | None:
         """A skill's result types are rebuilt from their description: a plugin's code is out of reach here."""
         if name not in self._record_types and name in self.api["records"]:
             fields = [field["name"] for field in self.api["records"][name]["fields"]]

@@ -1,6 +1,6 @@
 """Every message type that a recording can hold without DimOS installed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass
 
 from dimos_runtime.memory.geometry import (
     PointStamped,
@@ -68,3 +68,6 @@ class Int32:
 @dataclass(frozen=True)
 class Float32:
     data: float = 0.0
+
+
+MESSAGE_TYPES: dict[str, type] = {name: globals()[name] for name in __all__ if is_dataclass(globals()[name])}

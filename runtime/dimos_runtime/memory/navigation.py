@@ -1,11 +1,11 @@
 """Navigation messages, with DimOS's attribute names."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dimos_runtime.memory.geometry import ORIGIN, STILL, Pose, PoseStamped, Twist, Vector3
+from dimos_runtime.memory.geometry import ORIGIN, STILL, Pose, PoseStamped, Quaternion, Twist, Vector3
 
 _NO_COVARIANCE = (0.0,) * 36
 
@@ -32,6 +32,8 @@ class TwistWithCovariance(Twist):
 class Odometry(Pose):
     """The pose is in `frame_id`, and the twist in `child_frame_id`."""
 
+    position: Vector3 = field(default=ORIGIN.position, init=False)
+    orientation: Quaternion = field(default=ORIGIN.orientation, init=False)
     pose: PoseWithCovariance = PoseWithCovariance()
     twist: TwistWithCovariance = TwistWithCovariance()
     ts: float = 0.0

@@ -30,6 +30,9 @@ class Image:
     frame_id: str = ""
     ts: float = 0.0
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "format", ImageFormat(self.format))
+
     @property
     def height(self) -> int:
         return int(self.data.shape[0])

@@ -37,7 +37,7 @@ class AttachedRole(BlueprintRole):
 
     def _start(
         self, world: RemoteWorld, recorder: Recorder, beat: Callable[[], None], arguments: dict[str, Any]
-    ) -> Mapping[str, Module]:
+    ) -> tuple[SharedWorld, Mapping[str, Module]]:
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGPROF, signal.SIGALRM])
         try:
             coordinator = CoordinatorRPC.connect(timeout=_CONNECT_SECONDS)
@@ -61,7 +61,7 @@ class AttachedRole(BlueprintRole):
         signal.signal(signal.SIGALRM, self._on_timeout)
         signal.setitimer(signal.ITIMER_REAL, self._timeout_s)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGPROF, signal.SIGALRM])
-        return {**modules, "": Streams(descriptors, shared, calls, self._description)}
+        return shared, {**modules, "": Streams(descriptors, shared, calls, self._description)}
 
     def _stop(self) -> None:
         signal.setitimer(signal.ITIMER_REAL, 0)

@@ -20,6 +20,8 @@ from dimos_runtime.blueprint.ending import Ending
 __all__ = ["Camera", "Robot"]
 
 DEPLOYMENT = "dimos-policy"
+# DimOS takes a stamp within the first second to be missing, and puts the wall clock in its place.
+_EPOCH_S = 1.0
 
 
 def _forward(method: Callable[..., Any]) -> Any:
@@ -42,7 +44,7 @@ class _Bridge(Module):  # type: ignore[misc]
 class Robot(_Bridge):
     """The robot's raw sensors and actuators."""
 
-    readings: Out[dict]  # type: ignore[type-arg]
+    readings: Out[dict]
 
     instruction = _forward(stock.Robot.instruction)
     spec = _forward(stock.Robot.spec)
@@ -66,7 +68,7 @@ class Camera(_Bridge):
     def send(self) -> None:
         spec = self.local.robot.spec()
         for name in spec.cameras[:1]:
-            frame, ts = self.local.capture(name), self.local.robot.tick() / spec.control_hz
+            frame, ts = self.local.capture(name), _EPOCH_S + self.local.robot.tick() / spec.control_hz
             (fx, _, cx), (_, fy, cy), _ = frame.intrinsics.tolist()
             info = CameraInfo.from_intrinsics(fx, fy, cx, cy, *frame.depth.shape[::-1], frame_id=name)
             info.ts = ts

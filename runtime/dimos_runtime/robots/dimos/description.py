@@ -51,7 +51,7 @@ class DimosDescription(Description):
         with contextlib.suppress(NameError, TypeError, AttributeError):
             return typing.get_type_hints(owner)
         scope = getattr(inspect.unwrap(owner), "__globals__", None) or vars(inspect.getmodule(owner))
-        hints = {}
+        hints: dict[str, Any] = {}
         for name, annotation in inspect.get_annotations(owner).items():
             with contextlib.suppress(NameError, TypeError, AttributeError):
                 hints |= typing.get_type_hints(type("_", (), {"__annotations__": {name: annotation}}), scope)

@@ -17,7 +17,7 @@ _AGENT_CLASSES = ("McpClient", "VLMAgent", "TypeSafeAgent")
 _AGENT_RPCS = {"add_message", "dispatch_continuation"}
 """Those of DimOS's `AgentSpec`."""
 # DimOS imports these only when it first needs them, which would be once in every episode.
-_LATE_IMPORTS = ("langchain_core.tools", "dimos.agents.skill_result", "dimos.visualization.rerun.bridge")
+_LATE_IMPORTS = ("dimos.agents.skill_result", "dimos.visualization.rerun.bridge")
 
 
 def refuse_agent(name: str, kind: type | None, rpcs: set[str]) -> None:
@@ -69,8 +69,15 @@ def preload(blueprint: Any) -> None:
     for module in _LATE_IMPORTS:
         with contextlib.suppress(ImportError):
             importlib.import_module(module)
+    with contextlib.suppress(ImportError):
+        # Each worker builds its skills' schemas, and the first schema loads much of LangChain.
+        importlib.import_module("langchain_core.tools").tool(_specimen).args_schema.model_json_schema()
     for _, port, _ in ports(blueprint):
         getattr(port.type, "lcm_warmup", lambda: None)()
+
+
+def _specimen(number: int) -> None:
+    """A skill."""
 
 
 def launch(blueprint: Any, local: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:

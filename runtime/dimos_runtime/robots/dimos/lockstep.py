@@ -23,6 +23,8 @@ class SharedWorld:
     def __init__(self, world: WorldLink, free_running: bool) -> None:
         self.woken = threading.Event()
         self.busy_seconds = 0.0
+        self.turns = 0
+        """Under way at this moment."""
         self.steps_begun = self.steps_ended = 0
         self.before_tick: Callable[[], None] = lambda: None
         self.after_tick: Callable[[], None] = lambda: None
@@ -85,6 +87,7 @@ class SharedWorld:
         with self._lock:
             self.check()
             began = time.monotonic()
+            self.turns += 1
             try:
                 yield
             except (Ending, SystemExit) as halt:
@@ -93,7 +96,8 @@ class SharedWorld:
                     self.woken.set()
                 raise
             finally:
-                self.busy_seconds += time.monotonic() - began
+                self.turns -= 1
+                self.busy_seconds += 0 if self.turns else time.monotonic() - began
 
     def check(self) -> None:
         if (halt := self._halt) is not None:

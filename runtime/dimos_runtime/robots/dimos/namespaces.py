@@ -13,8 +13,7 @@ from pathlib import Path
 
 from dimos_runtime.process.lifetime import die_with_parent
 
-SCRATCH = Path("/dev/shm")
-"""Empty when an episode starts, and gone when it ends."""
+_SHARED_MEMORY = Path("/dev/shm")
 
 _NEW_MOUNTS, _NEW_IPC, _NEW_USERS, _NEW_PIDS, _NEW_NETWORK = 1 << 17, 1 << 27, 1 << 28, 1 << 29, 1 << 30
 _MS_NO_SUID_DEV, _MS_NOEXEC, _MS_BIND, _MS_REC, _MS_PRIVATE = 6, 8, 1 << 12, 1 << 14, 1 << 18
@@ -80,9 +79,9 @@ def _unshare() -> None:
 def _mount_own(keep: Path | None) -> None:
     _mount("none", "/", "", _MS_REC | _MS_PRIVATE)
     _mount("proc", "/proc", "proc", _MS_NO_SUID_DEV | _MS_NOEXEC)
-    covered = os.open(keep, os.O_PATH) if keep and keep.is_relative_to(SCRATCH.resolve()) else None
+    covered = os.open(keep, os.O_PATH) if keep and keep.is_relative_to(_SHARED_MEMORY.resolve()) else None
     # DimOS names a shared-memory transport after its topic, so two episodes would meet in the host's.
-    _mount("tmpfs", str(SCRATCH), "tmpfs", _MS_NO_SUID_DEV)
+    _mount("tmpfs", str(_SHARED_MEMORY), "tmpfs", _MS_NO_SUID_DEV)
     if keep and covered is not None:
         keep.mkdir(parents=True)
         _mount(f"/proc/self/fd/{covered}", str(keep), "", _MS_BIND)

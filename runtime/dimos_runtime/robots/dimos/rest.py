@@ -3,9 +3,10 @@
 import os
 import threading
 import time
+from collections.abc import Callable
 
-_MOST_SECONDS = 2.0
-_MOST_MISSES = 3
+_MOST_SECONDS = 4.0
+_MOST_MISSES = 2
 # Zenoh may hold a message back for a millisecond, to batch it.
 _STILL_SECONDS = 0.002
 
@@ -21,7 +22,8 @@ def cpu_seconds(pid: int) -> float:
 class Rest:
     """For process 1 of a namespace. A bus has no acknowledgements, but a message under way keeps a thread awake."""
 
-    def __init__(self) -> None:
+    def __init__(self, world_is_busy: Callable[[], object]) -> None:
+        self._world_is_busy = world_is_busy
         self._watchers: set[str] = set()
         self._misses = 0
 
@@ -33,6 +35,8 @@ class Rest:
         try:
             before = None
             while (now := self._look()) is None or now != before:
+                if self._world_is_busy():
+                    deadline = time.monotonic() + _MOST_SECONDS
                 if time.monotonic() > deadline:
                     return self._miss()
                 before = now
@@ -49,7 +53,9 @@ class Rest:
         )
 
     def _look(self) -> list[float] | None:
-        """The CPU time of each other process, or None if a thread is awake."""
+        """The CPU time of each other process, or None if a thread is awake or waits for the world."""
+        if self._world_is_busy():
+            return None
         pids = [name for name in os.listdir("/proc") if name.isdigit()]
         try:
             for pid in pids:

@@ -6,8 +6,6 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from dimos.utils.logging_config import set_run_log_dir
-
 from dimos_runtime.blueprint.blueprint import BARE, attach
 from dimos_runtime.blueprint.module import Module
 from dimos_runtime.blueprint.recorder import STREAMS, Recorder
@@ -20,7 +18,7 @@ from dimos_runtime.robots.dimos.calls import Calls
 from dimos_runtime.robots.dimos.description import DimosDescription
 from dimos_runtime.robots.dimos.launch import bridged, heard_bridges, launch, module_name, ports, preload
 from dimos_runtime.robots.dimos.lockstep import SharedWorld
-from dimos_runtime.robots.dimos.namespaces import SCRATCH, enter_namespaces, namespace_problem
+from dimos_runtime.robots.dimos.namespaces import enter_namespaces, namespace_problem
 from dimos_runtime.robots.dimos.rest import Rest
 from dimos_runtime.robots.dimos.streams import Streams, port_of
 
@@ -59,12 +57,11 @@ class DimosRole(BlueprintRole):
         enter_namespaces(descriptors, keep=Path(arguments["memory"]).resolve().parent)
         fix_randomness()
         os.register_at_fork(after_in_child=lambda: _become_worker(descriptors))
-        set_run_log_dir(SCRATCH / "dimos-log")
         super().run(arguments, descriptors)
 
     def _start(
         self, world: RemoteWorld, recorder: Recorder, beat: Callable[[], None], arguments: dict[str, Any]
-    ) -> Mapping[str, Module]:
+    ) -> tuple[SharedWorld, Mapping[str, Module]]:
         shared = self._shared = SharedWorld(world, self._free_running)
         modules = attach(BARE, shared)
         # DimOS's threads inherit this, so the timer that limits CPU time interrupts none of them.
@@ -80,18 +77,18 @@ class DimosRole(BlueprintRole):
                 streams.listen(each, recorded_as=wire)
             elif each.name in self._api["bus_streams"]:
                 streams.listen(each)
-        rest, heard = Rest(), [bridges[name] for name in heard_bridges(self._dimos)]
+        rest, heard = Rest(lambda: shared.turns), [bridges[name] for name in heard_bridges(self._dimos)]
 
         def publish() -> None:
             for bridge in heard:
                 bridge.send()
-            if heard:
+            if heard and not self._free_running:
                 rest.wait()
 
         def finish_call() -> None:
             """A message may set off a handler that steps the robot, and that belongs to the call too."""
             steps = None
-            while steps != shared.steps_begun:
+            while steps != shared.steps_begun and not self._free_running:
                 steps = shared.steps_ended
                 shared.check()
                 beat()
@@ -106,7 +103,7 @@ class DimosRole(BlueprintRole):
         streams.record(recorder)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGPROF])
         proxies = {name: calls.proxy(name, kind) for name, kind in self._kinds.items()}
-        return {**modules, **proxies, "": streams}
+        return shared, {**modules, **proxies, "": streams}
 
     def _stop(self) -> None:
         if self._shared is not None:

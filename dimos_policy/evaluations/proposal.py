@@ -1,0 +1,78 @@
+"""All that an `Evaluation` written for DimOS's code-policy proposal imports from `dimos.benchmark.evaluation`."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Literal
+
+from dimos_policy.evaluations.evaluation import (
+    ArtifactReference,
+    Evaluation,
+    EvaluationContext,
+    EvaluationReport,
+    ExplorationOutcome,
+    PolicyArtifact,
+    PolicyExecution,
+    SummaryItem,
+)
+from dimos_policy.evaluations.evaluation import Runtime as CodePolicyRuntime
+from dimos_policy.store.records import Record
+from dimos_runtime import TrialOutcome, TrialRun
+
+__all__ = [
+    "ArtifactNativeResult",
+    "ArtifactReference",
+    "CaseHeaderProgress",
+    "CodePolicyRuntime",
+    "DebugTrialSubmitter",
+    "Evaluation",
+    "EvaluationContext",
+    "EvaluationReport",
+    "ExplorationOutcome",
+    "InlineNativeResult",
+    "PolicyArtifact",
+    "PolicyExecution",
+    "ProgressSink",
+    "StatusProgress",
+    "SummaryItem",
+    "TrialOutcome",
+    "TrialRun",
+    "emit_progress",
+]
+
+DebugTrialSubmitter = Callable[[PolicyArtifact, int, Path], TrialRun]
+ProgressSink = Callable[[object], None]
+
+
+class InlineNativeResult(Record):
+    kind: Literal["inline"] = "inline"
+    value: Any
+
+
+class ArtifactNativeResult(Record):
+    kind: Literal["artifact"] = "artifact"
+    artifact: ArtifactReference
+
+
+class StatusProgress(Record):
+    kind: Literal["status"] = "status"
+    channel: str
+    message: str
+
+    def __str__(self) -> str:
+        return self.message
+
+
+class CaseHeaderProgress(Record):
+    kind: Literal["case_header"] = "case_header"
+    case_id: str
+    source: str
+    progress: float | None = None
+    question: str
+
+    def __str__(self) -> str:
+        return f"{self.case_id} ({self.source}): {self.question}"
+
+
+def emit_progress(sink: ProgressSink | None, event: object) -> None:
+    if sink is not None:
+        sink(event)
