@@ -79,7 +79,9 @@ def freeze_file(
 ) -> Path:
     """`freeze`. Returns the artifact's folder."""
     files, conditions = [Path(each) for each in data], make_settings(isolation=isolation)
-    freezing.freeze_file(Path(file), benchmark, task, Path(output), data=files, config=config, settings=conditions)
+    freezing.freeze_file(
+        Path(file), benchmark, task, Path(output), data=files, config=config, settings=conditions
+    )
     return Path(output).expanduser()
 
 

@@ -81,7 +81,7 @@ def _journal(run: Run) -> Iterator[str]:
         yield f"{run.path / EPISODES_FILE} has no row for {task}, repeat {repeat}, {phase} seed {seed}; {path} has."
     start, record = entries["run"].get("start", {}), run.record.model_dump(mode="json")
     began = {name: start.get(name) for name in ("run_id", "kind", "started_at", "specification")}
-    began["provenance"] = start.get("fingerprint")
+    began["provenance"] = {**start.get("fingerprint", {}), **entries["survey"]}
     began["explorations"] = _by_folder(list(entries["exploration"].values()))
     record["explorations"] = _by_folder(record["explorations"])
     for field, ours, theirs in differences({name: record[name] for name in began}, began):

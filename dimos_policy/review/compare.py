@@ -162,8 +162,8 @@ def _unscored(run: Run) -> list[str]:
 def _protocol(run: Run, tasks: set[str]) -> dict[str, Any]:
     """As far as it bears on these tasks."""
     if (protocol := run.record.protocol) is None or run.record.kind == "suite":
-        asked = {row.case_id: row.instruction for row in run.cases if row.case_id in tasks}
-        return {"suite": suite_summary(run).suite, "instructions": asked}
+        asked = {case: digest for case, digest in run.record.provenance.items() if case in tasks}
+        return {"suite": suite_summary(run).suite, "cases": asked}
     here = {each for row in run.episodes if row.task in tasks for each in row.departures}
     elsewhere = {each for row in run.episodes for each in row.departures} - here
     return protocol.model_dump(exclude={"official"}) | {

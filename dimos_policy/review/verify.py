@@ -121,14 +121,14 @@ def verify_run(
         return _simulate(run, tasks, services, rerun)
 
 
-def resimulate(task: Task, seed: int, log: ActionLog) -> JobResult:
+def resimulate(task: Task, seed: int, log: ActionLog, settle: bool = False) -> JobResult:
     """The row holds the fields of an `EpisodeRow` that the world alone decides."""
     with open_world(task, seed) as world:
         if log.actions.shape[1] != len(world.spec.action_low):
             raise InfrastructureError("The actions are not of the size that the world takes.")
         for _ in play(world, log):
             pass
-        verdict = world.finish(settle=False)
+        verdict = world.finish(settle)
         return JobResult(
             {
                 "success": verdict.success,
@@ -145,7 +145,10 @@ def _simulate(run: Run, tasks: Mapping[str, Task], services: Services, rerun: bo
     drift = tuple(dict.fromkeys(_drift(run, tasks, services, rerun)))
     rows = [row for row in run.episodes if row.actions_sha256]
     again = [row for row in rows if rerun and row.phase != "debug"]
-    found = [*_resimulate_all(run, rows, tasks, services), *_rerun_all(run, again, tasks, services)]
+    found = [
+        *_resimulate_all(run, rows, tasks, services, bool(drift)),
+        *_rerun_all(run, again, tasks, services),
+    ]
     outcomes = [each.text for each in found if each.outcome]
     first = next(iter(outcomes or [each.text for each in found]), None)
     unexplained = bool(found and not outcomes and not drift)
@@ -171,13 +174,27 @@ def _simulate(run: Run, tasks: Mapping[str, Task], services: Services, rerun: bo
 
 
 def _resimulate_all(
-    run: Run, rows: Sequence[EpisodeRow], tasks: Mapping[str, Task], services: Services
+    run: Run, rows: Sequence[EpisodeRow], tasks: Mapping[str, Task], services: Services, drifted: bool
 ) -> Iterator[_Difference]:
-    def job(row: EpisodeRow) -> Job:
-        log, task = load_action_log(episode_file(run, row, ACTION_LOG)), tasks[row.task]
-        return Job(row.folder, partial(resimulate, task, row.seed, log), task.affinity)
+    def simulate(
+        rows: Sequence[EpisodeRow], settle: bool, label: str
+    ) -> dict[EpisodeRow, dict[str, Any] | str]:
+        jobs = []
+        for row in rows:
+            log, task = load_action_log(episode_file(run, row, ACTION_LOG)), tasks[row.task]
+            jobs.append(Job(row.folder, partial(resimulate, task, row.seed, log, settle), task.affinity))
+        return dict(zip(rows, _results(jobs, services, label), strict=True))
 
-    for row, now in zip(rows, _results(list(map(job, rows)), services, "Action logs"), strict=True):
+    results = simulate(rows, False, "Action logs")
+    # A log ends at the tick of its success, which other last bits may put a tick later. So the world then
+    # settles, as it does for any policy that returns.
+    short = [
+        row
+        for row, now in results.items()
+        if drifted and row.success and isinstance(now, dict) and not now["success"]
+        if now["final_state_sha256"] != row.final_state_sha256
+    ]
+    for row, now in (results | simulate(short, True, "Settling")).items():
         if isinstance(now, dict):
             # A policy's fault fails its episode whatever the world says.
             now["success"] &= row.status == "completed"

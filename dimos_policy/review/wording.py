@@ -28,7 +28,7 @@ def marks(record: RunRecord) -> list[Mark]:
         found.append(Mark("not sandboxed", "agent-written code ran with --isolation process"))
     if agent.get("scripted"):
         found.append(Mark("scripted", "no model was called"))
-    if agent.get("name") == "external":
+    if agent.get("external"):
         found.append(Mark("external agent", "what it could see, and what it cost, are not recorded"))
     return found
 

@@ -1,0 +1,1 @@
+from tests.support.runs import copied, explored  # noqa: F401
