@@ -46,6 +46,13 @@ class CaseAgent(Agent):
         """Why it cannot use such an environment, and what to do instead."""
         return None
 
+    def shows_images(self, kind: Kind, streams: Sequence[Stream]) -> bool:
+        """Whether it puts images of such an environment in the prompt."""
+        return kind == "ImageFile"
+
+    def check_sight(self) -> None:
+        """Raise `Refused` if its model cannot see images."""
+
     def wanted_modules(self) -> Sequence[str]:
         """The modules to start over a `Dataset`."""
         return ()

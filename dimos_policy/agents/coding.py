@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from dimos_policy.agents.agent import Prompt, Tool
-from dimos_policy.agents.case_agent import CaseAgent, Kind, Kit, Scene
-from dimos_policy.agents.pi import Pi
+from dimos_policy.agents.case_agent import Kind, Kit, Scene
+from dimos_policy.agents.pi.on_cases import PiOnCases
 from dimos_policy.agents.setting_types import Names
 from dimos_policy.errors import Refused
 from dimos_policy.store.steps import Content
@@ -18,7 +18,7 @@ _SKILL_FILE = "SKILL.md"
 _DESCRIPTION = re.compile(r"\A---\n(?:.*\n)*?description:[ \t>|-]*(.*(?:\n[ \t]+.*)*)")
 
 
-class CodingPi(Pi, CaseAgent):
+class CodingPi(PiOnCases):
     tools: Literal["shell", "python_exec", "none"] = "shell"
     system_prompt: str = ""
     """It comes first, before what the agent is told of its tools."""

@@ -7,17 +7,17 @@ from typing import Any, ClassVar
 from urllib.parse import urlsplit
 
 from dimos_policy.agents.agent import AgentResult, Limits, Prompt, Tool
-from dimos_policy.agents.case_agent import CaseAgent, Kind, Scene
+from dimos_policy.agents.case_agent import Kind, Scene
 from dimos_policy.agents.mcp_server import check_mcp, serve_tools
 from dimos_policy.agents.mcp_tools import remote_tools
-from dimos_policy.agents.pi import Pi
+from dimos_policy.agents.pi.on_cases import PiOnCases
 from dimos_policy.agents.setting_types import Names
 from dimos_policy.episode.source import locate
 from dimos_policy.errors import Refused
 from dimos_policy.store.steps import Content
 
 
-class McpClient(Pi, CaseAgent):
+class McpClient(PiOnCases):
     name: ClassVar[str] = "mcp_client"
 
     system_prompt: str = "Use the tools to do what is asked, then give your answer."

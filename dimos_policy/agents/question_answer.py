@@ -9,9 +9,9 @@ import numpy as np
 from pydantic import Field
 
 from dimos_policy.agents.agent import Prompt, Tool
-from dimos_policy.agents.case_agent import CaseAgent, Kind, Scene
+from dimos_policy.agents.case_agent import Kind, Scene
 from dimos_policy.agents.encoding import agent_encode
-from dimos_policy.agents.pi import Pi
+from dimos_policy.agents.pi.on_cases import PiOnCases
 from dimos_policy.episode.source import Source, locate
 from dimos_policy.errors import Refused
 from dimos_policy.store.steps import Content, Image
@@ -23,7 +23,7 @@ from dimos_runtime.process.loading import load
 Encoder = Callable[[Any], Sequence[Content]]
 
 
-class QuestionAnswer(Pi, CaseAgent):
+class QuestionAnswer(PiOnCases):
     name: ClassVar[str] = "question_answer"
 
     system_prompt: str = "Answer the question from the data given. Lengths are metres, and times are seconds."
@@ -44,6 +44,12 @@ class QuestionAnswer(Pi, CaseAgent):
     def objection(self, kind: Kind, has_skills: bool) -> str | None:
         return "it makes one call, and cannot drive a robot. Use pi or mcp_client." if kind == "Sim" else None
 
+    def shows_images(self, kind: Kind, streams: Sequence[Stream]) -> bool:
+        try:
+            return kind == "ImageFile" or any(_becomes_images(stream, self._encoder()) for stream in streams)
+        except Exception as error:  # noqa: BLE001 - A user's encoder may fail in any way.
+            raise Refused(f"encode: the encoder failed: {error!r}. Correct it.") from None
+
     def equip(self, instruction: Sequence[Content], scene: Scene) -> tuple[Prompt, Sequence[Tool]]:
         encoder, streams = self._encoder(), scene.streams()
         start = min((stream.order_by("ts").first().ts for stream in streams), default=0.0)
@@ -52,7 +58,7 @@ class QuestionAnswer(Pi, CaseAgent):
 
     def _show(self, stream: Stream, start: float, encoder: Encoder) -> Iterator[Content]:
         count = stream.count()
-        pictures = any(isinstance(part, Image) for part in _encode(stream.first(), encoder))
+        pictures = _becomes_images(stream, encoder)
         shown = min(count, self.max_images if pictures else self.max_items)
         chosen = set(np.linspace(count - 1, 0, shown).round().astype(int).tolist())
         yield f"Stream {stream.name}: {shown} of {count} observations."
@@ -82,6 +88,10 @@ class QuestionAnswer(Pi, CaseAgent):
         if not callable(encoder):
             raise Refused(f"encode: {self.encode} is not a function. Name one from a message to a list.")
         return encoder
+
+
+def _becomes_images(stream: Stream, encoder: Encoder) -> bool:
+    return any(isinstance(part, Image) for part in _encode(stream.first(), encoder))
 
 
 def _encode(observation: Observation, encoder: Encoder) -> Sequence[Content]:

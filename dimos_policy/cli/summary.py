@@ -8,6 +8,7 @@ from pathlib import Path
 import typer
 
 from dimos_policy.cli.terminal import printable
+from dimos_policy.review.wording import REPORT_FILE, uncertainty_lines
 from dimos_policy.seeds import parse_seeds
 from dimos_policy.store.files import read_record
 from dimos_policy.store.records import RunRecord, TaskScore
@@ -45,6 +46,8 @@ def summarise(record: RunRecord, output: Path) -> str:
         )
         width = max(map(len, scores))
         lines += [f"{name:<{width}}  {_score(score)}" for name, score in scores.items()] + [""]
+        if record.score.ci_method not in (None, "wilson"):
+            lines += [*uncertainty_lines(record.score), ""]
     if record.kind == "suite":
         lines += [*_suite(SuiteSummary.model_validate(record.report)), ""]
     elif record.report is not None:
@@ -57,6 +60,8 @@ def summarise(record: RunRecord, output: Path) -> str:
     if record.agent is not None:
         lines.append(f"Agent:   {_agent(record)}")
     lines.append(f"Run:     {output}")
+    if (output / REPORT_FILE).is_file():
+        lines.append(f"Report:  {output / REPORT_FILE}")
     if command := _replay_command(record, output):
         lines.append(f"Replay:  {command}")
     return "\n".join(lines)

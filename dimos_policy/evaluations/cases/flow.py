@@ -121,7 +121,7 @@ class CaseFlow(Flow):
         return {
             "error": error or None,
             "agent": self._agent.describe(),
-            "provenance": {each.case.id: {"sha256": _digest(each)} for each in self._cases},
+            "provenance": {each.case.id: {"sha256": _digest(each), **each.identity} for each in self._cases},
             "report": summary.model_dump(mode="json"),
         }
 

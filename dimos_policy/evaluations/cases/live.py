@@ -62,6 +62,7 @@ class LiveRobot:
         self._deadline = deadline
         self._channel = _Watched(stage, deadline)
         self._connection = Connection(self._channel, stage.memory_path)
+        self._turn = threading.Lock()
         self._ended: str | None = None
         self._cut_short = False
         self._lost: InfrastructureError | None = None
@@ -69,6 +70,11 @@ class LiveRobot:
 
     def request(self, verb: str, *arguments: object) -> Reply:
         """A skill's own exception is a reply. A world or a blueprint that fails is an `InfrastructureError`."""
+        # An MCP server's thread may still be in a call when the case ends.
+        with self._turn:
+            return self._request(verb, *arguments)
+
+    def _request(self, verb: str, *arguments: object) -> Reply:
         if self._ended is None and self._deadline.passed:
             self._ended = TIME_IS_UP
         if self._ended is None:
@@ -101,9 +107,9 @@ class LiveRobot:
         return ("ValueError", "That is not a call."), None
 
     def finish(self, sim: Sim) -> Verdict:
+        self._settle(sim)
         if self._lost is not None:
             raise self._lost
-        self._settle(sim)
         if not self._cut_short:
             return self.stage.finish(settle=False)
         # A skill is still under way, and is not waited for. Once the world has gone, it ends at its next step.

@@ -1,11 +1,11 @@
 """Cases whose environments have been looked over, and found fit for the agent."""
 
 import dataclasses
-from collections.abc import Sequence
+import json
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from dimos_policy.agents.agent import Agent
 from dimos_policy.agents.case_agent import CaseAgent, Kind
@@ -31,8 +31,8 @@ class Prepared:
     recording: FrozenRecording | None = None
     image: Path | None = None
     task: Task | None = None
-    identity: Any = None
-    """Of the environment, as JSON. A run does not resume if it has changed."""
+    identity: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    """Of the environment. A run does not resume if it has changed."""
 
     @property
     def kind(self) -> Kind:
@@ -40,7 +40,9 @@ class Prepared:
 
     @property
     def private(self) -> tuple[str, ...]:
-        return (str(self.recording.path),) if self.recording else self.task.private if self.task else ()
+        if self.recording:
+            return tuple(f"{self.recording.path}{suffix}" for suffix in ("", "-wal", "-journal"))
+        return self.task.private if self.task else ()
 
 
 def prepare(cases: Sequence[EvalCase], suite: Suite, agent: Agent, services: Services) -> list[Prepared]:
@@ -51,6 +53,8 @@ def prepare(cases: Sequence[EvalCase], suite: Suite, agent: Agent, services: Ser
     for each in prepared:
         _hear_objection(agent, each, has_skills=True)
     agent.check()
+    if isinstance(agent, CaseAgent) and any(_shows_images(agent, each) for each in prepared):
+        agent.check_sight()
     tasks = {repr(each.task): each.task for each in prepared if each.task}
     surveys = dict(zip(tasks, survey_tasks([(task, ()) for task in tasks.values()], services), strict=True))
     readings: dict[str, list[str]] = {}
@@ -58,7 +62,9 @@ def prepare(cases: Sequence[EvalCase], suite: Suite, agent: Agent, services: Ser
         if surveyed := surveys.get(repr(each.task)):
             _hear_objection(agent, each, bool(skill_names(surveyed.survey.api)))
             _check_position(each.case, surveyed, readings, services)
-            prepared[index] = dataclasses.replace(each, identity=[each.identity, surveyed.survey.versions])
+            prepared[index] = dataclasses.replace(
+                each, identity={**each.identity, **surveyed.survey.versions}
+            )
     if isinstance(agent, CaseAgent) and (modules := agent.wanted_modules()):
         with temporary_folder() as folder:
             (started,) = survey_tasks([(modules_task(modules, next(iter(spans)), folder), ())], services)
@@ -76,19 +82,29 @@ def _prepare(case: EvalCase, folder: Path, spans: dict[Path, Span]) -> Prepared:
         if environment.task not in (names := task_names(benchmark, options)):
             raise Refused(f"{field}.task: {unknown('task', environment.task, names)}")
         task = make_task(benchmark, environment.task, options, environment.horizon)
-        rest = (environment.at_rest_m, environment.at_rest_s, environment.position)
+        fields = ("task", "seed", "horizon", "at_rest_m", "at_rest_s", "position")
+        identity = {name: str(getattr(environment, name)) for name in fields}
         return Prepared(
-            case, task=task, identity=[task.name, environment.seed, task.options, task.horizon, rest]
+            case, task=task, identity=identity | {"options": json.dumps(task.options, default=str)}
         )
     path = (folder / Path(environment.path).expanduser()).resolve()
     if isinstance(environment, ImageFile):
-        return Prepared(case, image=path, identity=sha256(read_image(path, f"{field}.path").data))
+        return Prepared(case, image=path, identity={"image": sha256(read_image(path, f"{field}.path").data)})
     assert isinstance(environment, Dataset)
     if path not in spans:
         spans[path] = time_span(path, f"{field}.path")
     recording = freeze_recording(path, environment, spans[path], f"{field}.select")
-    selected = [each for each in environment.select if isinstance(each, str)]
-    return Prepared(case, recording, identity=[path.name, spans[path], recording.cutoff, selected])
+    identity = {"recording": path.name, "span": str(spans[path]), "cutoff": str(recording.cutoff)}
+    return Prepared(case, recording, identity=identity | {"select": recording.selected})
+
+
+def _shows_images(agent: CaseAgent, prepared: Prepared) -> bool:
+    if not all(isinstance(part, str) for part in prepared.case.instruction):
+        return True
+    if prepared.recording is None:
+        return agent.shows_images(prepared.kind, ())
+    with prepared.recording.open() as memory:
+        return agent.shows_images(prepared.kind, prepared.recording.selections(memory))
 
 
 def _hear_objection(agent: Agent, prepared: Prepared, has_skills: bool) -> None:

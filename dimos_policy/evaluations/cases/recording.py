@@ -1,7 +1,7 @@
 """A recording as it stood at a cutoff. An agent is given a copy of that part, and never the file."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from pathlib import Path
 
@@ -37,6 +37,8 @@ class FrozenRecording:
     path: Path
     dataset: Dataset
     cutoff: float
+    selected: str = ""
+    """The selections, in words."""
 
     def open(self) -> Memory:
         return _Past(self.path, self.cutoff)
@@ -91,4 +93,4 @@ def freeze_recording(path: Path, dataset: Dataset, span: Span, field: str) -> Fr
         )
     if len({stream.name for stream in streams}) < len(streams):
         raise Refused(f"{field}: a stream is selected twice. Join the two with `filter`.")
-    return frozen
+    return replace(frozen, selected="; ".join(map(repr, streams)) if dataset.select else "all")

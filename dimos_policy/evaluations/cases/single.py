@@ -46,7 +46,7 @@ class SingleCaseFlow(CaseFlow):
         agent, source = record.agent or {}, file.source if isinstance(file.source, FrozenMemory) else None
         fields: dict[str, Any] = {"infra_error": record.error}
         for row in read_results(run):
-            lost = row.status == "infrastructure_error"
+            lost = row.status in ("infrastructure_error", "grader_error")
             fields = {
                 "final_response": row.answer,
                 "stop_reason": row.stop_reason,

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 ANSWER_MARKER = "ANSWER:"
 
-_EMPHASIS = re.compile(r"[*`]|(?<!\w)_+|_+(?!\w)")
+# Between two digits or letters, a star or an underscore is part of the answer.
+_EMPHASIS = re.compile(r"(?<![^\W_])(?<![*`_])[*`_]+|[*`_]++(?![^\W_])")
 _INTEGER = re.compile(r"([+-]?[0-9]{1,100})\.?")
 _NUMBER = re.compile(r"(?<![\w.])[+-]?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+|(?=\.\d))(?:\.\d+)?(?:[eE][+-]?\d+)?")
 
