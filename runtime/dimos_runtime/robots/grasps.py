@@ -120,6 +120,10 @@ def _across(found: SceneObject, own: Points) -> Iterator[tuple[Points, float, fl
         turns = [(box.yaw, box.width), (box.yaw + math.pi / 2, box.length)]
         if box.length < 0.045 and box.width > 0.7 * box.length and _circle_like(slab, center):
             turns += [(yaw, box.length) for yaw in np.arange(12) * math.pi / 12]
+        else:
+            # Closing fingers square up a box that they meet slightly askew, which can spare a neighbour.
+            for skew in (-0.3, -0.15, 0.15, 0.3) if box.width < 0.055 else ():
+                yield np.append(center, z), box.yaw + skew, box.width, 0.5 + abs(skew)
     for yaw, width in turns:
         if width < WIDEST - 0.002:
             yield (

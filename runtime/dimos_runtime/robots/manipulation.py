@@ -1,6 +1,7 @@
 """Skills for an arm with a parallel gripper. Each closes its loop on the readings."""
 
 import math
+from collections import deque
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +16,9 @@ _DOWN = Rotation.from_quat([1.0, 0.0, 0.0, 0.0])
 # Weighs a turn against a distance, so that one tolerance covers both: 3 mm goes with 0.03 rad.
 _METRES_PER_RADIAN = 0.1
 _STALL_SECONDS = 0.3
+# A compliant arm that swings past its goal makes no progress for longer, but keeps moving.
+_SWING_SECONDS = 0.8
+_SWING_METRES = 0.001
 _STALL_METRES = 0.0005
 _FINGERS_STILL_METRES = 0.0005
 _GRIPPER_SECONDS = 2.0
@@ -228,6 +232,8 @@ class Manipulation(Module):
         least_progress = min(_STALL_METRES, speed / hz)
         position, moved, lead = start, 0.0, 0.0
         best, best_at, ticks = math.inf, 0, 0
+        window = max(3, round(_STALL_SECONDS * hz))
+        trail = deque([start], maxlen=window)
         while True:
             turn = self._turn(rotation, facing)
             distance, angle = math.hypot(*(goal - position)), math.hypot(*turn)
@@ -235,8 +241,10 @@ class Manipulation(Module):
             error = distance + angle * _METRES_PER_RADIAN
             if error < best - least_progress:
                 best, best_at = error, ticks
+            swinging = np.ptp(np.array(trail), axis=0).max() > _SWING_METRES
+            patience = max(window, _SWING_SECONDS * hz * swinging)
             # An arm that passes through its goal at speed has not arrived.
-            if (within and moved <= 1.5 * tolerance) or ticks - best_at >= max(3, _STALL_SECONDS * hz):
+            if (within and moved <= 1.5 * tolerance) or ticks - best_at >= patience:
                 return MoveResult(within, position, rotation.as_quat(), distance, angle, ticks)
             # Chasing a point that stays a little ahead on the line pulls the tool back onto the line.
             along = float((position - start) @ direction)
@@ -246,6 +254,7 @@ class Manipulation(Module):
             previous = position
             position, rotation = self._pose(self.robot.step([*shift, *spin, self._next_grip()]))
             moved, ticks = math.hypot(*(position - previous)), ticks + 1
+            trail.append(position)
 
     def _turn(self, rotation: Rotation, facing: Rotation) -> NDArray[np.float64]:
         """The rotation vector still to go. A wide turn goes by way of home, clear of the wrist's limits."""

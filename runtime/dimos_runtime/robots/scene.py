@@ -34,7 +34,7 @@ class SceneObject:
     color: tuple[int, int, int]
     """Mean r, g, b, from 0 to 255."""
     appearance: list[float]
-    """Its size and colours, for `find_like`. A plain list, which a policy can carry from the session."""
+    """Its size and colours, for `find_like`. A policy can carry this plain list, but no SceneObject."""
 
 
 @dataclass(frozen=True, eq=False)
