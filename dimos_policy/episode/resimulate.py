@@ -1,6 +1,6 @@
 """Playing an action log back, with no policy and no blueprint."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from dimos_policy.episode.scratch import temporary_folder
 from dimos_policy.episode.task import Task
@@ -9,8 +9,6 @@ from dimos_policy.jobs.job import JobResult
 from dimos_policy.store.action_log import ActionLog
 from dimos_runtime.client.trial import SNAPSHOTS_FILE
 from dimos_runtime.memory.writer import MemoryWriter
-
-MAX_SNAPSHOTS = 16
 
 
 def play(world: WorldProcess, log: ActionLog) -> Iterator[int]:
@@ -21,16 +19,6 @@ def play(world: WorldProcess, log: ActionLog) -> Iterator[int]:
         yield tick
         if over:
             return
-
-
-def snapshot_ticks(call_ends: Collection[int], steps: int) -> list[int]:
-    """The start, the end and the ends of skill calls, thinned or filled out evenly."""
-    ticks = sorted({0, steps, *call_ends})
-    if len(ticks) < 5:
-        ticks = sorted({*ticks, *(steps * quarter // 4 for quarter in range(4))})
-    if len(ticks) > MAX_SNAPSHOTS:
-        ticks = [ticks[index * (len(ticks) - 1) // (MAX_SNAPSHOTS - 1)] for index in range(MAX_SNAPSHOTS)]
-    return ticks
 
 
 def take_snapshots(task: Task, seed: int, log: ActionLog, ticks: Sequence[int]) -> JobResult:
