@@ -20,7 +20,7 @@ from dimos_runtime.robots.navigation.apartment import BASE
 HERE = Path(__file__).resolve().parent
 EXPLORER = f"{HERE.parent / 'apartment' / 'explorer.py'}:Explorer"
 LIDAR_HEIGHT = 0.3
-SEED = 100
+SEED = 101
 SUITE = [room_count_case(SEED)]
 
 

@@ -1,0 +1,1 @@
+"""Mapping and driving for a mobile base with a lidar and odometry."""
