@@ -1,0 +1,65 @@
+"""The contract of an outside question benchmark."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from dimos_policy.evaluations.cases.case import EvalCase
+from dimos_policy.store.steps import Content, Usage
+
+
+@dataclass(frozen=True)
+class BenchmarkItem:
+    """One question. It has no place for an answer, so no case or record made from it can leak one."""
+
+    id: str
+    question: str | Sequence[Content]
+    group: str | None = None
+    """Items that are variants of one stimulus share a group, which is sampled whole and counted once."""
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str
+    """The agent's last message. It is empty if the question was lost to infrastructure."""
+    usage: Usage
+
+
+class BenchmarkAdapter(ABC):
+    """A run calls `iter_items`, `prepare`, `to_case` and, once no agent is alive, `score`."""
+
+    name: str
+    revision: str
+    """Of the questions and the scorer. A run does not resume under another."""
+
+    @abstractmethod
+    def iter_items(self) -> Iterable[BenchmarkItem]:
+        """Every item, always in the same order. The agent and the output have been checked by now."""
+
+    def prepare(self, items: Sequence[BenchmarkItem]) -> None:  # noqa: B027
+        """Told of the sample, for work that is too slow to do for every item. It may raise `Refused`."""
+
+    def to_case(self, item: BenchmarkItem) -> EvalCase:
+        """What the agent is asked. The case keeps the item's id, and has no grader."""
+        return EvalCase(item.id, item.question)
+
+    @abstractmethod
+    def score(self, replies: Mapping[str, Reply], folder: Path) -> Mapping[str, tuple[float, Any]]:
+        """By item id: a score from 0 to 1, and the answer that was read from the reply, or None if none was.
+
+        The benchmark's own result files go in `folder`, which is published with the run.
+        """
+
+    def provenance(self) -> Mapping[str, Any]:
+        """For the manifest, as JSON: digests and versions of whatever decides the questions or the score."""
+        return {}
+
+    def departures(self) -> Sequence[str]:
+        """How this differs from the official benchmark. Any marks the run as off-protocol."""
+        return ()
+
+    def private_paths(self) -> Sequence[Path]:
+        """Files and folders that hold answers. They are hidden even if they lie in the Python installation."""
+        return ()

@@ -1,0 +1,235 @@
+"""An adapter's items in the case flow: sampled before it, and scored by the benchmark after it."""
+
+import json
+import numbers
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import Field, ValidationError
+
+from dimos_policy.agents.agent import Agent
+from dimos_policy.errors import InfrastructureError, Refused, invalid
+from dimos_policy.evaluations.adapters.adapter import BenchmarkAdapter, BenchmarkItem, Reply
+from dimos_policy.evaluations.adapters.records import (
+    BENCHMARK_FOLDER,
+    MANIFEST_FILE,
+    RECORD_FILE,
+    Manifest,
+    Question,
+    QuestionRecord,
+    question_digest,
+)
+from dimos_policy.evaluations.adapters.revision import own_revision
+from dimos_policy.evaluations.adapters.sampling import SEEDS, draw_seed, group_of, sample_rows
+from dimos_policy.evaluations.cases.case import EvalCase, Suite
+from dimos_policy.evaluations.cases.flow import CaseFlow, SuiteConfig
+from dimos_policy.evaluations.flow import Services
+from dimos_policy.evaluations.settings import AgentLimits
+from dimos_policy.evaluations.target import Target, guarded
+from dimos_policy.store.files import dump_record
+from dimos_policy.store.records import Protocol, Record
+from dimos_policy.store.results import CaseResult
+from dimos_policy.store.run_directory import RunDirectory
+from dimos_policy.store.steps import Usage
+from dimos_runtime.process.lifetime import remove_tree
+
+_MAX_PREDICTION = 1000
+
+
+class SampleConfig(Record):
+    groups: int | None = Field(default=None, ge=1, strict=True)
+    """By default, all."""
+    seed: int | None = Field(default=None, ge=0, lt=SEEDS, strict=True)
+    retries: int = Field(default=0, ge=0, le=10)
+
+
+def read_sample_config(values: Mapping[str, Any], source: str) -> SampleConfig:
+    try:
+        return SampleConfig.model_validate(values)
+    except ValidationError as error:
+        raise invalid(source, error, SampleConfig.model_fields) from None
+
+
+class AdapterFlow(CaseFlow):
+    def __init__(
+        self, target: Target, agent: Agent, limits: AgentLimits, services: Services, output: Path
+    ) -> None:
+        adapter, config = target.subject, read_sample_config(target.config, target.source)
+        assert isinstance(adapter, BenchmarkAdapter)
+        if not all(isinstance(getattr(adapter, name, None), str) for name in ("name", "revision")):
+            raise Refused(f"{target.reference} needs a `name` and a `revision`, both strings. Add them.")
+        # Listing the items may download gigabytes, so whatever can be refused without them comes first.
+        agent.check()
+        seed = draw_seed(output) if config.seed is None else config.seed
+        items: list[BenchmarkItem] = guarded(adapter.name, lambda: _items(adapter))
+        rows = sample_rows(adapter.name, items, config.groups, seed)
+        cases: list[EvalCase] = guarded(adapter.name, lambda: _cases(adapter, [items[row] for row in rows]))
+        suite = Suite(adapter.name, cases, *_home(adapter))
+        super().__init__(suite, SuiteConfig(retries=config.retries), agent, limits, services)
+        self._adapter = adapter
+        self._manifest = Manifest(
+            task=adapter.name,
+            revision=adapter.revision,
+            seed=seed,
+            seed_drawn=config.seed is None,
+            groups=len({case.group for case in cases}),
+            groups_available=len(set(map(group_of, items))),
+            provenance=guarded(adapter.name, lambda: json.loads(json.dumps(dict(adapter.provenance())))),
+            dimos_policy_revision=own_revision(),
+            questions=tuple(
+                Question(
+                    id=case.id, ordinal=row, group=str(case.group), sha256=question_digest(case.instruction)
+                )
+                for row, case in zip(rows, cases, strict=True)
+            ),
+        )
+
+    def specification(self) -> dict[str, Any]:
+        config = self._manifest.model_dump(include={"groups", "seed"})
+        return super().specification() | {"evaluation": {"name": self._adapter.name, "config": config}}
+
+    def fingerprint(self) -> dict[str, Any]:
+        return self._manifest.model_dump(include={"revision", "provenance"}) | super().fingerprint()
+
+    def run(self, directory: RunDirectory) -> None:
+        self._write_manifest(directory)
+        # A resumed run's earlier scores are of other replies.
+        directory.journal.add("marks", "", {})
+        remove_tree(directory.path / BENCHMARK_FOLDER)
+        super().run(directory)
+        try:
+            directory.journal.add("marks", "", self._score(directory))
+        except BaseException:
+            # Files that failed a cross-check must not be taken for the score.
+            if (folder := directory.path / BENCHMARK_FOLDER).exists():
+                remove_tree(refused := folder.with_suffix(".refused"))
+                folder.rename(refused)
+            raise
+
+    def summarise(self, directory: RunDirectory) -> dict[str, Any]:
+        questions = {each.id: each for each in self._manifest.questions}
+        marks, files = directory.journal.get("marks", "") or {}, {}
+        for row in self._results(directory):
+            record = QuestionRecord(
+                **dict(row),
+                ordinal=questions[row.case_id].ordinal,
+                question_sha256=questions[row.case_id].sha256,
+                prediction=marks[row.case_id][1] if marks else None,
+            )
+            files[f"{row.folder}/{RECORD_FILE}"] = dump_record(record)
+        directory.write(".", files)
+        fields = super().summarise(directory)
+        if departures := tuple(self._adapter.departures()):
+            fields["protocol"] = Protocol(
+                benchmark=self._adapter.name,
+                timeout_s=self._services.settings.timeout,
+                horizons={},
+                official=False,
+                departures=departures,
+            )
+        return fields
+
+    def _write_manifest(self, directory: RunDirectory) -> None:
+        if (drawn := directory.journal.get("sample", "drawn")) is None:
+            directory.journal.add("sample", "drawn", drawn := self._manifest.seed_drawn)
+        manifest = self._manifest.model_copy(update={"seed_drawn": drawn})
+        directory.write(".", {MANIFEST_FILE: dump_record(manifest)})
+        self._services.progress(
+            f"{manifest.task}: {manifest.groups} of {manifest.groups_available} groups, "
+            f"{len(manifest.questions)} questions, seed {manifest.seed}{' (drawn)' if drawn else ''}"
+        )
+
+    def _score(self, directory: RunDirectory) -> dict[str, tuple[float, Any]]:
+        """The checks here refuse a score, and never change one."""
+        name, rows = self._adapter.name, self._results(directory)
+        lost = {row.case_id: row.error for row in rows if row.status == "infrastructure_error"}
+        replies = {
+            row.case_id: Reply(
+                "" if row.case_id in lost else row.answer,
+                Usage(**row.model_dump(include=set(Usage.model_fields))),
+            )
+            for row in rows
+        }
+        if not any(reply.text.strip() for reply in replies.values()):
+            why = next(iter(lost.values()), "Every reply was empty.")
+            raise InfrastructureError(f"No question was answered, so there is no score. {why}")
+        (folder := directory.path / BENCHMARK_FOLDER).mkdir()
+        marks = self._adapter.score(replies, folder)
+        if not isinstance(marks, Mapping) or marks.keys() != replies.keys():
+            raise InfrastructureError(
+                f"{name}: score() must return a mapping with just the ids that it is given."
+            )
+        checked = {}
+        for case_id, mark in marks.items():
+            match mark:
+                case (numbers.Real() | np.bool_() as score, prediction) if 0 <= float(score) <= 1:
+                    checked[case_id] = (float(score), _storable(prediction))
+                case _:
+                    raise InfrastructureError(
+                        f"{name}: score() gave {case_id} {mark!r:.80}, and not (a score from 0 to 1, an answer)."
+                    )
+            if checked[case_id][0] and (case_id in lost or prediction is None):
+                raise InfrastructureError(f"{name}: score() gave credit to {case_id}, which has no answer.")
+        return checked
+
+    def _results(self, directory: RunDirectory) -> list[CaseResult]:
+        rows, marks = super()._results(directory), directory.journal.get("marks", "")
+        if not marks:
+            return rows
+        thresholds = {case.id: case.threshold for case in self._suite.cases}
+        return [_marked(row, thresholds[row.case_id], *marks[row.case_id]) for row in rows]
+
+
+def _items(adapter: BenchmarkAdapter) -> list[BenchmarkItem]:
+    items = list(adapter.iter_items())
+    if not items or not all(isinstance(item, BenchmarkItem) for item in items):
+        raise Refused(f"{adapter.name}: iter_items() must yield one BenchmarkItem or more, and nothing else.")
+    return items
+
+
+def _cases(adapter: BenchmarkAdapter, items: Sequence[BenchmarkItem]) -> list[EvalCase]:
+    adapter.prepare(items)
+    cases = []
+    for item in items:
+        case = adapter.to_case(item)
+        if not isinstance(case, EvalCase) or case.id != item.id or case.grade is not None:
+            raise Refused(
+                f"{adapter.name}: to_case() must give an EvalCase with the id {item.id!r}, and no grader: "
+                "score() does the grading."
+            )
+        cases.append(replace(case, group=group_of(item)))
+    return cases
+
+
+def _home(adapter: BenchmarkAdapter) -> tuple[Path, tuple[str, ...]]:
+    """The folder that its cases' paths are relative to, and what to hide. Its own file may hold the key."""
+    file = getattr(sys.modules.get(type(adapter).__module__), "__file__", None)
+    own = [Path(file).resolve()] if file else []
+    private = tuple(str(Path(path).resolve()) for path in [*own, *adapter.private_paths()])
+    return own[0].parent if own else Path.cwd(), private
+
+
+def _marked(row: CaseResult, threshold: float, score: float, prediction: Any) -> CaseResult:
+    update: dict[str, Any] = {"score": score, "passed": score >= threshold}
+    if row.status != "infrastructure_error":
+        update["status"] = "graded" if prediction is not None else "invalid"
+        update["error"] = None if prediction is not None else "The benchmark read no answer in the reply."
+    return row.model_copy(update=update)
+
+
+def _storable(prediction: Any) -> Any:
+    """A parser passes on whatever the model wrote, such as NaN, half a surrogate pair or a deep list."""
+    plain = prediction is None or isinstance(prediction, str | int | float)
+    try:
+        if (
+            plain
+            and len(json.dumps(prediction, allow_nan=False, ensure_ascii=False).encode()) < _MAX_PREDICTION
+        ):
+            return prediction
+    except ValueError:
+        pass
+    return ascii(prediction)[:_MAX_PREDICTION]

@@ -1,0 +1,46 @@
+"""Choosing whole groups of items at random."""
+
+import secrets
+from collections.abc import Sequence
+from pathlib import Path
+
+from dimos_policy.errors import Refused
+from dimos_policy.evaluations.adapters.adapter import BenchmarkItem
+from dimos_policy.store.files import sha256
+from dimos_policy.store.journal import read_journal
+from dimos_policy.store.run_directory import JOURNAL_FILE, partial_of
+
+SEEDS = 2**32
+
+
+def group_of(item: BenchmarkItem) -> str:
+    return item.group or item.id
+
+
+def check_groups(name: str, wanted: int | None, available: int) -> None:
+    if wanted is not None and wanted > available:
+        raise Refused(
+            f"groups is {wanted}, and {name} has {available}. "
+            f"Ask for 1 to {available}, or leave it out to take them all."
+        )
+
+
+def sample_rows(name: str, items: Sequence[BenchmarkItem], groups: int | None, seed: int) -> list[int]:
+    """Positions in `items`, in order. A larger sample with the same seed holds the smaller one."""
+    names = list(dict.fromkeys(map(group_of, items)))
+    check_groups(name, groups, len(names))
+    # A hash, unlike a library's generator, gives the same order in every release of Python.
+    ranked = sorted(range(len(names)), key=lambda index: sha256(f"{seed}:{index}".encode()))
+    chosen = {names[index] for index in ranked[:groups]}
+    return [row for row, item in enumerate(items) if group_of(item) in chosen]
+
+
+def draw_seed(output: Path) -> int:
+    """A new one, unless `output` is a run to resume, which must go on with the same sample."""
+    for folder in (output, partial_of(output)):
+        if (folder / JOURNAL_FILE).is_file():
+            start = read_journal(folder / JOURNAL_FILE)[0]["run"].get("start")
+            match start:
+                case {"specification": {"evaluation": {"config": {"seed": int(seed)}}}}:
+                    return seed
+    return secrets.randbelow(SEEDS)
