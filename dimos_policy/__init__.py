@@ -20,6 +20,7 @@ if TYPE_CHECKING:
         verify,
     )
     from dimos_policy.errors import InfrastructureError, Refused
+    from dimos_policy.evaluations.adapters.adapter import BenchmarkAdapter, BenchmarkItem
     from dimos_policy.evaluations.benchmark import Benchmark
     from dimos_policy.evaluations.cases.case import EvalCase, Outcome
     from dimos_policy.evaluations.cases.environments import Dataset, ImageFile, Sim
@@ -40,6 +41,8 @@ __all__ = [
     "AgentResult",
     "ArtifactReference",
     "Benchmark",
+    "BenchmarkAdapter",
+    "BenchmarkItem",
     "Comparison",
     "Dataset",
     "EvalCase",
@@ -80,6 +83,7 @@ _HOMES = (
     "evaluations.benchmark",
     "evaluations.cases.environments",
     "evaluations.cases.case",
+    "evaluations.adapters.adapter",
     "agents.encoding",
     "evaluations.evaluation",
     "api",
