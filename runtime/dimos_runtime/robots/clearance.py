@@ -56,7 +56,7 @@ def way_out(load: Load, position: Points) -> Points:
     offsets = load.obstacles - underside
     offsets = offsets[(offsets[:, 2] > 0) & (np.linalg.norm(offsets[:, :2], axis=1) < reach + 0.15)]
     over = offsets[offsets[:, 2] > load.found.size[2], :2]
-    if (np.linalg.norm(over, axis=1) < 0.8 * load.found.size[1] / 2).sum() < 10:
+    if (np.linalg.norm(over, axis=1) < load.found.size[1] / 2 + 0.003).sum() < 5:
         return np.zeros(3)
     angles = np.arange(16) * math.tau / 16
     shifts = np.vstack([far * np.c_[np.cos(angles), np.sin(angles)] for far in np.arange(0.02, 0.13, 0.02)])
