@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from dimos_policy.errors import Refused
 from dimos_policy.evaluations.benchmark import Benchmark, select_tasks
 from dimos_policy.evaluations.cases.case import Suite
 from dimos_policy.evaluations.cases.case_file import SingleCase
@@ -54,6 +55,12 @@ def _prepared(request: Request, progress: Progress) -> Iterator[tuple[Flow, Path
     subject = target.subject
     defaults = {"tools": "python_exec"} if isinstance(subject, SingleCase) and request.agent == "pi" else {}
     for_cases = isinstance(subject, Suite | SingleCase)
+    if for_cases and (request.settings.ray or request.settings.clock != "lockstep"):
+        raise Refused("Cases run on this machine, in lockstep. Drop --ray and --clock.")
+    if isinstance(subject, Benchmark) and {"tags", "limit"} & request.config.keys() - subject.options.keys():
+        raise Refused(
+            f"--tags and --limit choose a suite's cases, and {subject.name} is a benchmark. Use --task."
+        )
     agent, limits = make_agent(request.agent, {**defaults, **request.agent_settings}, for_cases)
     output = check_output(request.output, request.settings.resume)
     with (

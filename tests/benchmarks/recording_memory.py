@@ -71,7 +71,7 @@ def measure(minutes):
         return [(folder / "tour.db").stat().st_size / 2**20, *(int(peak) / 1024 for peak in peaks)]
 
 
-def main(minutes=6):
+def main(minutes=2):
     labels = (
         "The recording",
         "Host, which cuts and copies it",

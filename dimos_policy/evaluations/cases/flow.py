@@ -54,8 +54,6 @@ class CaseFlow(Flow):
     def __init__(
         self, suite: Suite, config: SuiteConfig, agent: Agent, limits: AgentLimits, services: Services
     ) -> None:
-        if services.settings.ray or services.settings.clock != "lockstep":
-            raise Refused("Cases run on this machine, in lockstep. Drop --ray and --clock.")
         self._suite, self._config, self._agent, self._limits = suite, config, agent, limits
         self._services = services
         self._cases = prepare(_select(suite, config), suite, agent, services)

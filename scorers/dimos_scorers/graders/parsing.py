@@ -5,8 +5,7 @@ from collections.abc import Sequence
 
 ANSWER_MARKER = "ANSWER:"
 
-# Between two digits or letters, a star or an underscore is part of the answer.
-_EMPHASIS = re.compile(r"(?<![^\W_])(?<![*`_])[*`_]+|[*`_]++(?![^\W_])")
+_EMPHASIS = re.compile(r"[*`_]+")
 _INTEGER = re.compile(r"([+-]?[0-9]{1,100})\.?")
 _NUMBER = re.compile(r"(?<![\w.])[+-]?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+|(?=\.\d))(?:\.\d+)?(?:[eE][+-]?\d+)?")
 
@@ -59,12 +58,22 @@ def one_of(text: str, options: Sequence[str]) -> str:
 
 
 def _lines(text: str) -> list[str]:
-    plain = _EMPHASIS.sub("", text).replace("\N{MINUS SIGN}", "-")
+    plain = _unemphasised(text).replace("\N{MINUS SIGN}", "-")
     return [line.strip() for line in plain.splitlines() if line.strip()]
 
 
+def _unemphasised(text: str) -> str:
+    """Between two digits or letters, a star or an underscore is part of the answer."""
+
+    def kept(run: re.Match[str]) -> str:
+        inside = text[run.start() - 1 : run.start()].isalnum() and text[run.end() : run.end() + 1].isalnum()
+        return run[0] if inside else ""
+
+    return _EMPHASIS.sub(kept, text)
+
+
 def _sign(marker: str) -> str:
-    return rf"(?<!\w){re.escape(_EMPHASIS.sub('', marker).strip().lstrip('#> '))}"
+    return rf"(?<!\w){re.escape(_unemphasised(marker).strip().lstrip('#> '))}"
 
 
 def _value(number: str) -> float:

@@ -15,6 +15,8 @@ from tests.support.provider import Provider, hang, http_error, message, tool_cal
 
 pytestmark = pytest.mark.pi
 
+TEXT_ONLY = "groq/openai/gpt-oss-20b"
+
 SUITE = """
 from dimos_runtime import Module, skill
 SUITE = [
@@ -203,9 +205,9 @@ def test_timed_out_pi_keeps_its_steps_and_its_unanswered_request(suite):
         ("mcp_client", "sim", {"modules": "a:B"}, "Drop modules and url"),
         ("mcp_client", "dataset", {"modules": "a:B", "url": "http://127.0.0.1:1/mcp"}, "never both"),
         ("mcp_client", "dataset", {"modules": "absent_module:B"}, "No module named 'absent_module'"),
-        ("question_answer", "image", {"model": "o3-mini"}, "which o3-mini cannot see"),
-        ("question_answer", "dataset", {"model": "o3-mini"}, "which o3-mini cannot see"),
-        ("pi", "image", {"model": "o3-mini"}, "which o3-mini cannot see"),
+        ("question_answer", "image", {"model": TEXT_ONLY, "api_key_env": "OPENAI_API_KEY"}, "cannot see"),
+        ("question_answer", "dataset", {"model": TEXT_ONLY, "api_key_env": "OPENAI_API_KEY"}, "cannot see"),
+        ("pi", "image", {"model": TEXT_ONLY, "api_key_env": "OPENAI_API_KEY"}, "cannot see"),
         ("pi", "dataset", {"tools": "none"}, "cannot reach it"),
         ("pi", "none", {"skills": "absent.md"}, "absent.md"),
     ],

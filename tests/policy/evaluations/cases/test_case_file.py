@@ -116,6 +116,7 @@ def test_multimodal_prompt_reaches_the_model_as_written_with_no_tool(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_recording_with_no_clouds_runs_and_leaves_only_the_result(tmp_path):
     case = example_case(tmp_path)
     (tmp_path / "recording.db").unlink()
@@ -159,6 +160,7 @@ def test_malformed_oracle_is_refused(tmp_path, text):
         evaluate(case, tmp_path / "out", "pi")
 
 
+@pytest.mark.slow
 def test_empty_recording_exits_2(tmp_path):
     case = example_case(tmp_path, source__recording="empty.db")
     MemoryWriter(tmp_path / "empty.db").close()

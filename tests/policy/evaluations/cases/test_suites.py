@@ -94,6 +94,7 @@ def asked(folder):
     return (folder / "asked").read_text().splitlines()
 
 
+@pytest.mark.slow
 def test_suite_counts_every_kind_of_result_and_a_raising_grader_costs_one_case(tmp_path):
     cases = """
         EvalCase("right", "MEETING.wait(60) * 0", None, exact(0), group="pair", tags=["a"]),
@@ -180,6 +181,27 @@ def test_own_agent_gets_a_repl_over_each_environment(tmp_path):
     assert [row.passed for row in rows.values()] == [True] * 4
 
 
+@pytest.mark.slow
+def test_script_plays_its_cells_in_each_environment_and_two_runs_compare(tmp_path):
+    import PIL.Image
+
+    PIL.Image.new("RGB", (6, 4)).save(tmp_path / "a.png")
+    cases = """
+        EvalCase(name, "1", environment, lambda o, name=name: o.trajectory[0].calls[0].result == (name,))
+        for name, environment in
+        dict(nothing=None, memory=Dataset("tour.db"), IMAGE=ImageFile("a.png"), app=Sim(REACH, "far")).items()
+    """
+    suite = write_suite(tmp_path, f"{AGENT}\nSUITE = [{cases}]")
+    (tmp_path / "cells.py").write_text("print(*({'memory', 'IMAGE', 'app'} & set(globals()) or ['nothing']))")
+    _, rows = evaluate(suite, tmp_path / "script", "script", cells=tmp_path / "cells.py")
+    assert [row.passed for row in rows.values()] == [True] * 4
+    validate_trajectory(tmp_path / "script/cases/IMAGE/trajectory.json")
+    evaluate(suite, tmp_path / "own", f"{suite}:Bare")
+    compared = cli.command("compare", tmp_path / "own", tmp_path / "script").stdout
+    assert ("0/4" in compared, "4/4" in compared) == (True, True)
+
+
+@pytest.mark.slow
 def test_sim_settles_until_at_rest_and_its_grader_sees_the_privileged_end(tmp_path):
     (tmp_path / "coasting.py").write_text(COASTING)
     cases = """*(
@@ -203,7 +225,7 @@ def test_timeout_stops_a_skill_and_a_command_under_way_before_grading(tmp_path):
         EvalCase("skill", "call('bash', command='skill approach ticks=1; skill think rounds=1000000000000')",
                  Sim(REACH, "far"), lambda o: o.memory.streams.action.count() == 1, timeout_s=12),
         EvalCase("command", "call('bash', command='echo $$; sleep 987 & sleep 987')", None, timeout_s=12,
-                 grade=lambda o: not [p for p in psutil.process_iter(["cmdline"]) if p.info["cmdline"] == ["sleep", "987"]]),
+                 grade=lambda o: ["sleep", "987"] not in [p.info["cmdline"] for p in psutil.process_iter(["cmdline"])]),
     """
     _, rows = run(tmp_path, cases, "Shelled")
     assert [(row.stop_reason, row.passed, row.tool_calls) for row in rows.values()] == [
@@ -221,6 +243,7 @@ def test_agent_that_ignores_its_time_limit_is_not_graded(tmp_path, monkeypatch):
     assert "still running" in rows["a"].error
 
 
+@pytest.mark.slow
 def test_world_that_fails_is_never_the_agents_failure(tmp_path):
     sim = 'Sim(REACH, "far", 1, options={"fault": "raise"})'
     record, rows = run(tmp_path, f'EvalCase("a", "call(\'approach\')", {sim}, lambda o: 1)')
@@ -287,3 +310,10 @@ def test_bad_suite_is_refused_before_the_run(tmp_path, cases, config, words):
 def test_wrong_own_agent_is_refused(tmp_path, agent, words):
     with pytest.raises(Refused, match=words):
         run(tmp_path, 'EvalCase("a", "1")', agent)
+
+
+def test_flags_of_one_kind_of_run_are_refused_for_the_other(tmp_path):
+    with pytest.raises(Refused, match="reach is a benchmark"):
+        evaluate(cli.REACH, tmp_path / "out", "pi", {"limit": 2})
+    with pytest.raises(Refused, match="blind answers cases"):
+        evaluate(cli.REACH, tmp_path / "out", "blind")
