@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from dimos_policy.errors import Refused
+from dimos_policy.evaluations.adapters.adapter import BenchmarkAdapter
+from dimos_policy.evaluations.adapters.flow import AdapterFlow
 from dimos_policy.evaluations.benchmark import Benchmark, select_tasks
 from dimos_policy.evaluations.cases.case import Suite
 from dimos_policy.evaluations.cases.case_file import SingleCase
@@ -26,7 +28,7 @@ from dimos_policy.store.run_directory import check_output
 
 @dataclass(frozen=True)
 class Request:
-    target: str
+    target: str | BenchmarkAdapter
     output: Path
     agent: str = "pi"
     agent_settings: Mapping[str, Any] = field(default_factory=dict)
@@ -54,7 +56,7 @@ def _prepared(request: Request, progress: Progress) -> Iterator[tuple[Flow, Path
     target = dataclasses.replace(target, config={**target.config, **request.config})
     subject = target.subject
     defaults = {"tools": "python_exec"} if isinstance(subject, SingleCase) and request.agent == "pi" else {}
-    for_cases = isinstance(subject, Suite | SingleCase)
+    for_cases = isinstance(subject, Suite | SingleCase | BenchmarkAdapter)
     if for_cases and (request.settings.ray or request.settings.clock != "lockstep"):
         raise Refused("Cases run on this machine, in lockstep. Drop --ray and --clock.")
     if isinstance(subject, Benchmark) and {"tags", "limit"} & request.config.keys() - subject.options.keys():
@@ -74,6 +76,8 @@ def _prepared(request: Request, progress: Progress) -> Iterator[tuple[Flow, Path
                 flow = CaseFlow(subject, selection, agent, limits, services)
             else:
                 flow = SingleCaseFlow(subject, selection, agent, limits, services)
+        elif isinstance(subject, BenchmarkAdapter):
+            flow = AdapterFlow(target, agent, limits, services, output)
         elif isinstance(subject, Benchmark):
             config = read_config(subject, target.config, target.source)
             select_tasks(subject, config.tasks, config.options)

@@ -17,7 +17,8 @@ from pydantic import ValidationError
 
 from dimos_policy.episode.sandbox import ENTRY_POINTS
 from dimos_policy.episode.source import find_top_level
-from dimos_policy.errors import Refused, invalid, unknown
+from dimos_policy.errors import InfrastructureError, Refused, invalid, unknown
+from dimos_policy.evaluations.adapters.adapter import BenchmarkAdapter
 from dimos_policy.evaluations.benchmark import Benchmark, task_names
 from dimos_policy.evaluations.cases.case import EvalCase, Suite
 from dimos_policy.evaluations.cases.case_file import SingleCase, is_case_file, read_case
@@ -30,7 +31,7 @@ from dimos_policy.text import read_json
 MAX_SPEC_BYTES = 1 << 20
 _SUITE = "SUITE"
 
-Subject = Benchmark | Evaluation | Suite
+Subject = Benchmark | Evaluation | Suite | BenchmarkAdapter
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,9 @@ class _Spec(Record):
     evaluation: _Reference
 
 
-def resolve(target: str) -> Target:
+def resolve(target: str | BenchmarkAdapter) -> Target:
+    if isinstance(target, BenchmarkAdapter):
+        return Target(target, target.name, source="option")
     if not target.lower().endswith(".json"):
         return Target(_load(target), target)
     path = Path(target)
@@ -101,8 +104,8 @@ def list_evaluations() -> list[Listing]:
         provider = f"{entry.dist.name} {entry.dist.version}" if entry.dist else ""
         try:
             subject = _subject(entry.name, entry.load, entry.module)
-            kind, detail = _guarded(entry.name, lambda: _summarise(subject))  # noqa: B023
-        except Refused as error:
+            kind, detail = guarded(entry.name, lambda: _summarise(subject))  # noqa: B023
+        except (Refused, InfrastructureError) as error:
             kind, detail = "broken", str(error)
         listings.append(Listing(entry.name, provider, kind, detail))
     return listings
@@ -112,7 +115,8 @@ def _summarise(subject: Subject) -> tuple[str, str]:
     if isinstance(subject, Suite):
         return "suite", f"{len(subject.cases)} cases"
     if not isinstance(subject, Benchmark):
-        return "evaluation", (type(subject).__doc__ or "").strip().partition("\n")[0]
+        kind = "questions" if isinstance(subject, BenchmarkAdapter) else "evaluation"
+        return kind, (type(subject).__doc__ or "").strip().partition("\n")[0]
     names = task_names(subject, {})
     return "benchmark", ", ".join(names) if len(names) <= 8 else f"{len(names)} tasks, such as {names[0]}"
 
@@ -123,11 +127,11 @@ def load_attribute(
     """What `module:attr` or `file.py:attr` names, and its module's name. `offers` picks what to suggest."""
     module, _, attribute = reference.rpartition(":")
     importer = _file_importer(Path(module)) if module.endswith(".py") else _module_importer(module, folder)
-    loaded = _guarded(reference, importer)
+    loaded = guarded(reference, importer)
     if not hasattr(loaded, attribute.partition(".")[0]):
         offered = [name for name, value in vars(loaded).items() if offers(value)]
         raise unknown(f"attribute of {module}", attribute, offered)
-    return _guarded(reference, lambda: reduce(getattr, attribute.split("."), loaded)), loaded.__name__
+    return guarded(reference, lambda: reduce(getattr, attribute.split("."), loaded)), loaded.__name__
 
 
 def _load(reference: str, folder: Path | None = None) -> Subject:
@@ -223,9 +227,11 @@ def _refuse_agent_code(path: Path) -> None:
 
 
 def _subject(reference: str, load: Callable[[], Any], module: str) -> Subject:
-    subject = _guarded(reference, load)
-    if isinstance(subject, type) and hasattr(subject, "config_model"):
-        subject = _guarded(reference, subject)
+    subject = guarded(reference, load)
+    if isinstance(subject, type) and (
+        hasattr(subject, "config_model") or issubclass(subject, BenchmarkAdapter)
+    ):
+        subject = guarded(reference, subject)
     if _is_suite(subject):
         file = getattr(sys.modules.get(module), "__file__", None)
         home = Path(file).resolve() if file else None
@@ -236,15 +242,15 @@ def _subject(reference: str, load: Callable[[], Any], module: str) -> Subject:
     if not isinstance(subject, Subject):
         raise Refused(
             f"{reference} is a {type(subject).__name__}. "
-            "A target is a Benchmark or an Evaluation, or a list of EvalCase."
+            "A target is a Benchmark or an Evaluation, a BenchmarkAdapter, or a list of EvalCase."
         )
     return subject
 
 
-def _guarded(reference: str, action: Callable[[], Any]) -> Any:
+def guarded(reference: str, action: Callable[[], Any]) -> Any:
     try:
         return action()
-    except Refused:
+    except (Refused, InfrastructureError):
         raise
     except (Exception, SystemExit) as error:  # noqa: BLE001 - A plugin's code may fail in any way.
         frames = traceback.extract_tb(error.__traceback__)
