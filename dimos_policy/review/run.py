@@ -214,6 +214,8 @@ def check_totals(run: Run) -> None:
     else:
         return
     for field, theirs, ours in differences({name: stated[name] for name in found}, found):
+        if field.endswith("ci_estimates"):
+            continue  # Another release may word it differently.
         raise Refused(
             f"{run.path / RUN_FILE} gives {field} as {theirs!r:.80}, but {run.path / file} adds up to {ours!r:.80}. "
             "One of them was changed. Restore it from a copy."

@@ -94,7 +94,7 @@ class Timeline:
         }
 
     def _parts(self, content: Any) -> list[dict[str, str]]:
-        parts = [{"text": content}] if isinstance(content, str) else content
+        parts: list[dict[str, Any]] = [{"text": content}] if isinstance(content, str) else content
         return [
             self._picture(part["source"]["path"])
             if "source" in part

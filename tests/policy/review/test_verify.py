@@ -8,7 +8,6 @@ from dimos_policy import Refused, api
 from dimos_policy.evaluations.scoring import score_run
 from dimos_policy.review.run import read_run
 from dimos_policy.store.action_log import load_action_log
-from tests.support import libero_python
 from tests.support.command import ROOT, command
 from tests.support.runs import digests, edit_json, edit_row
 
@@ -145,6 +144,14 @@ def test_another_version_of_the_world_is_named_and_judged_by_outcomes(copied, ga
 
 
 @pytest.mark.slow
+def test_a_success_that_another_version_gives_a_tick_later_is_the_same_outcome(copied):
+    world = copied.parent / "reach_world.py"
+    replace_in(world, "0.1 * action", "0.10000000000001 * action\n        self.still = not action.any()")
+    replace_in(world, "success=distance < 0.05", "success=distance < 0.05 and self.still")
+    assert verify(copied).verdict == "same_outcomes"
+
+
+@pytest.mark.slow
 def test_only_a_rerun_finds_that_the_policy_no_longer_gives_these_actions(copied):
     replace_in(copied.parent / "reach_skills.py", "10 * self.robot", "-10 * self.robot")
     assert verify(copied).verdict == "identical"
@@ -183,7 +190,7 @@ def test_tabletop_verifies_after_a_move_and_on_other_numerical_kernels(tmp_path)
 @pytest.mark.libero
 def test_libero_verifies_after_a_move(tmp_path):
     policy = ROOT / "artifacts/libero_example/policy.py"
-    run = replay_and_move(tmp_path, policy, "libero", libero_python.OWN_TASK, 0, horizon=30)
+    run = replay_and_move(tmp_path, policy, "libero", "libero_object/0", 0, horizon=30)
     result = verify(run)
     assert (result.verdict, result.resimulated) == ("identical", 1)
     assert "off-protocol" in result.score
