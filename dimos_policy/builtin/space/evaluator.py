@@ -1,0 +1,103 @@
+"""One pass of SPACE's own loop over some rows, in a process of its own that has no key."""
+
+import importlib.metadata
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from dimos_policy.builtin.space import bridge
+from dimos_policy.builtin.space.questions import DATA_PREFIX
+from dimos_policy.episode.scratch import temporary_folder
+from dimos_policy.errors import InfrastructureError, Refused
+from dimos_policy.evaluations.adapters.adapter import Reply
+from dimos_policy.jobs.environment import trusted_environment
+from dimos_policy.jobs.template import read_output
+from dimos_policy.store.steps import Content, Image
+from dimos_runtime.process.lifetime import kill_group
+
+_PACKAGES = ("imageio", "imageio-ffmpeg", "mdutils", "numpy", "pillow", "tqdm")
+_MAX_WORKERS = 8
+# SPACE's loop waits for ever for a worker that was killed.
+_START_S, _ROW_S = 120, 30
+
+
+@dataclass(frozen=True)
+class Pass:
+    questions: list[list[Content]]
+    """As SPACE puts them to a model, with its own encoding of each image and video frame."""
+    results: bytes
+    """SPACE's `results.json`."""
+
+
+def package_versions() -> dict[str, str]:
+    """Of what SPACE's question loop really uses. Raises `Refused` if any is missing."""
+    versions, missing = {}, []
+    for name in _PACKAGES:
+        try:
+            versions[name] = importlib.metadata.version(name)
+        except importlib.metadata.PackageNotFoundError:
+            missing.append(name)
+    if missing:
+        raise Refused(f"SPACE's code needs {', '.join(missing)}. Run `pip install 'dimos-policy[space]'`.")
+    return versions
+
+
+def run_space(
+    code: Mapping[str, bytes], release: Path, rows: Sequence[Any], replies: Sequence[Reply] | None = None
+) -> Pass:
+    """`code` is SPACE's files, by path. Without `replies`, only the questions mean anything."""
+    files = {**code, bridge.QUESTIONS: json.dumps(rows).encode()}
+    if replies is not None:
+        files[bridge.REPLIES] = json.dumps([_for_space(reply) for reply in replies]).encode()
+    with temporary_folder() as folder:
+        for name, data in files.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(data)
+        for each in (bridge.ASKED, bridge.IMAGES, DATA_PREFIX.parent):
+            (folder / each).mkdir()
+        (folder / DATA_PREFIX).symlink_to(release)
+        _run(folder, len(rows))
+        images = {
+            path.name: Image(data=path.read_bytes(), media_type="image/jpeg")
+            for path in (folder / bridge.IMAGES).iterdir()
+        }
+        asked = [json.loads((folder / bridge.ASKED / str(row)).read_text()) for row in range(len(rows))]
+        (results,) = (folder / bridge.SAVED).glob("*/*/results.json")
+        questions = [
+            [images[part["image"]] if "image" in part else part["text"] for part in each] for each in asked
+        ]
+        return Pass(questions, results.read_bytes())
+
+
+def _for_space(reply: Reply) -> dict[str, Any]:
+    tokens = reply.usage.model_dump(include={"completion_tokens", "prompt_tokens"})
+    return {"text": reply.text, "cost": {"total_cost": reply.usage.cost_usd, **tokens}}
+
+
+def _run(folder: Path, rows: int) -> None:
+    workers, allowed = min(rows, os.cpu_count() or 1, _MAX_WORKERS), _START_S + _ROW_S * rows
+    with (folder / "output").open("w+b") as output:
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-X", "utf8", bridge.__file__, str(workers)],
+            cwd=folder,
+            env=trusted_environment(),
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
+        try:
+            status = process.wait(allowed)
+        except subprocess.TimeoutExpired:
+            raise InfrastructureError(f"SPACE's code did not finish within {allowed} s.") from None
+        finally:
+            kill_group(process.pid)
+            process.wait()
+        if status:
+            log = read_output(output, 4000).strip()
+            raise InfrastructureError(f"SPACE's code failed: {log.rpartition(chr(10))[2]:.300}", log)
