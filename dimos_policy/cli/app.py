@@ -38,6 +38,7 @@ def build_app(command: str | None = None) -> typer.Typer:
             app.add_typer(evaluations, name="eval")
             evaluations.command("run")(module.run)
             evaluations.command("list")(module.list_)
+            evaluations.command("space")(importlib.import_module("dimos_policy.cli.space").space)
         elif name == "policies":
             for each in ("freeze", "replay", "api"):
                 app.command(each)(getattr(module, each))

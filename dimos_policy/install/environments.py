@@ -48,7 +48,7 @@ def build_environment(
     home = python.parent.parent
     partial, stale = home.with_name(f"{home.name}.partial"), home.with_name(f"{home.name}.stale")
     try:
-        with _locked(home, progress):
+        with locked(home, progress):
             if is_ready(environment):
                 return python
             try:
@@ -106,7 +106,7 @@ def _stamp(environment: Environment) -> str:
 
 
 @contextmanager
-def _locked(home: Path, progress: Callable[[str], None]) -> Iterator[None]:
+def locked(home: Path, progress: Callable[[str], None]) -> Iterator[None]:
     home.parent.mkdir(parents=True, exist_ok=True)
     with home.with_name(f"{home.name}.lock").open("w") as lock:
         try:
