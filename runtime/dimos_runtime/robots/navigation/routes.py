@@ -17,6 +17,7 @@ Points = NDArray[np.float64]
 _MARGIN_METRES = 0.08
 # Nearer to an obstacle than this, a step costs more, which keeps a route to the middle of a doorway.
 _COMFORT_METRES, _COST_PER_METRE_TOO_NEAR = 0.6, 8.0
+_NEAR_GOAL_METRES = 1.0
 _LEAST_FRONTIER_CELLS = 3
 _MOVES = ((0, 1), (1, -1), (1, 0), (1, 1))
 
@@ -35,7 +36,7 @@ class Frontier:
 
 
 class Routes:
-    """Only space seen to be free is used. Otherwise a goal outside the walls would tour the whole building."""
+    """Routes keep to space seen to be free, and goals must be near it. Otherwise a far goal would do the exploring."""
 
     def __init__(self, cells: NDArray[np.int8], origin: Points, position: Points, radius: float) -> None:
         self._cells = cells
@@ -58,11 +59,13 @@ class Routes:
         )
         self._reachable = np.isfinite(costs)
 
-    def towards(self, goal: Points) -> Points:
-        """Nx2, from the base to the goal, or else to the nearest place to it that can be reached."""
+    def towards(self, goal: Points) -> Points | None:
+        """Nx2, from the base to the goal, or else to the nearest place to it. None if that is not near."""
         gaps = np.where(self._reachable, np.hypot(*(self._points - goal).T), math.inf)
+        if gaps.min() > _NEAR_GOAL_METRES:
+            return None
         route = self._route(int(gaps.argmin()))
-        if gaps.min() <= RESOLUTION:
+        if np.abs(route[-1] - goal).max() <= RESOLUTION / 2 + 1e-9:
             route[-1] = goal
         return route
 

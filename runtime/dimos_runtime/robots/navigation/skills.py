@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.spatial.distance import cdist
 
 from dimos_runtime.blueprint.link import Readings
 from dimos_runtime.blueprint.module import Module, skill
@@ -20,7 +21,6 @@ _REPLAN_SECONDS = 2.0
 _LOOK_AHEAD_POINTS = 3
 # Speed asked for, per second, for each metre or radian that is left.
 _GAIN = 4.0
-_FARTHEST_GOAL_METRES = 1e6
 
 
 @dataclass(frozen=True)
@@ -83,14 +83,17 @@ class Navigation(Module):
     def move_to(self, x: float, y: float, yaw: float | None = None) -> DriveResult:
         """Drive to world `x`, `y` around obstacles, and then turn to `yaw` if it is given.
 
-        It plans through mapped free space alone, and plans again as it sees more. If the goal is unseen, walled
-        off or within about 0.3 m of an obstacle, it stops as near as it can get, and `reached` is False.
+        It plans through mapped free space alone, about 0.3 m clear of obstacles, and plans again as it sees more.
+        If the goal is just outside that space, it stops as near as it can. If it is over 1 m outside, the base
+        does not set off: drive to a frontier first. Either way `reached` is False.
         """
-        goal = np.clip([finite("x", x), finite("y", y)], -_FARTHEST_GOAL_METRES, _FARTHEST_GOAL_METRES)
+        goal = np.array([finite("x", x), finite("y", y)])
         heading = None if yaw is None else math.remainder(finite("yaw", yaw), math.tau)
         began, stops = self.robot.tick(), [self.robot.sense()["odometry"][:2]]
         while math.dist(stops[-1], goal) > _ARRIVED_METRES:
-            here = self._follow(self._routes().towards(goal))
+            if (route := self._routes().towards(goal)) is None:
+                break
+            here = self._follow(route)
             # It has nowhere nearer to go, is stuck, or is going round in a circle.
             if any(math.dist(here, stop) < _ARRIVED_METRES for stop in stops):
                 break
@@ -100,7 +103,7 @@ class Navigation(Module):
         if self.robot.tick() > began:
             self.robot.step(np.zeros(3))
         pose = self.get_pose()
-        left = math.hypot(pose.x - x, pose.y - y)
+        left = math.dist((pose.x, pose.y), goal)
         return DriveResult(left <= 2 * _ARRIVED_METRES, pose, left, self.robot.tick() - began)
 
     @skill
@@ -144,15 +147,18 @@ class Navigation(Module):
         return Routes(*self._grid.known(), position, self._base.radius)
 
     def _follow(self, route: Points) -> Points:
-        """To the route's end, or until it is time to plan again. Returns where the base then is."""
+        """Until the route ends, proves blocked or is due to be planned again. Returns where the base then is."""
         readings = self.robot.sense()
         for _ in range(round(_REPLAN_SECONDS * self._hz)):
             position, yaw = readings["odometry"][:2], readings["odometry"][2]
             if (left := math.dist(position, route[-1])) <= _ARRIVED_METRES:
                 break
+            nearest = int(np.hypot(*(route - position).T).argmin())
             if math.dist(position, self._track[-1]) >= _SCAN_EVERY_METRES:
                 self._scan(readings)
-            nearest = int(np.hypot(*(route - position).T).argmin())
+                hits = position + self._base.lidar_hits(readings["lidar"], yaw)
+                if (cdist(route[nearest:], hits) < self._base.radius + _ARRIVED_METRES).any():
+                    break
             dx, dy = route[min(nearest + _LOOK_AHEAD_POINTS, len(route) - 1)] - position
             bearing = math.remainder(math.atan2(dy, dx) - yaw, math.tau)
             pace = min(1.0, _GAIN * left / self._base.speed)
