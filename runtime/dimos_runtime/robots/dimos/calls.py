@@ -57,13 +57,13 @@ class Calls:
         """Whatever makes `done` true must also wake the world. Raises `Ending`."""
         world, began = self._world, time.monotonic()
         clock, cpu = began - world.busy_seconds, self._cpu()
+        self._check_workers()
         while not done() and (left := timeout - (time.monotonic() - began)) > 0:
             world.woken.wait(min(left, _LOOK_SECONDS))
             world.woken.clear()
             world.check()
             self._beat()
-            if not all(worker.is_alive() for worker in self._workers):
-                raise SystemExit("A worker process of the DimOS blueprint died.")
+            self._check_workers()
             now, used = time.monotonic() - world.busy_seconds, self._cpu()
             self._waited, clock = self._waited + now - clock, now
             self._computed, cpu = self._computed + used - cpu, used
@@ -76,6 +76,10 @@ class Calls:
                 raise Ending(
                     "timed_out", f"The policy's calls kept the robot waiting for {self._patience:g} s."
                 )
+
+    def _check_workers(self) -> None:
+        if not all(worker.is_alive() for worker in self._workers):
+            raise SystemExit("A worker process of the DimOS blueprint died.")
 
     def _cpu(self) -> float:
         return sum(cpu_seconds(worker.pid) for worker in self._workers if worker.pid)

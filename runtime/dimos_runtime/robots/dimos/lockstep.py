@@ -4,6 +4,7 @@ import contextlib
 import threading
 import time
 from collections.abc import Callable, Iterator
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +13,8 @@ from dimos_runtime.blueprint.ending import Ending
 from dimos_runtime.blueprint.link import Readings, WorldLink
 from dimos_runtime.wire.frame import Frame
 from dimos_runtime.wire.spec import WorldSpec
+
+Moved = TypeVar("Moved")
 
 
 class SharedWorld:
@@ -52,6 +55,12 @@ class SharedWorld:
             return self._world.render(camera)
 
     def step(self, action: NDArray[np.float64]) -> Readings:
+        return self._advance(lambda: self._world.step(action))
+
+    def hold(self) -> Readings | None:
+        return self._advance(self._world.hold)
+
+    def _advance(self, move: Callable[[], Moved]) -> Moved:
         with self.turn():
             if not (self._drivers or self._free_running or _in_main_thread()):
                 raise RuntimeError(
@@ -59,7 +68,7 @@ class SharedWorld:
                     "returns, or run with --clock realtime."
                 )
             self.before_tick()
-            readings = self._world.step(action)
+            readings = move()
             self.steps_begun += 1
         try:
             with self.driving() if _in_main_thread() else contextlib.nullcontext():

@@ -233,6 +233,8 @@ def test_world_moves_only_during_a_call_and_modules_are_sent_every_tick(stage):
     time.sleep(3)
     assert "moves only during a policy's call" in app.Pilot.later_refusal()
     assert app.Robot.tick() == 2
+    app._connection.request("hold")
+    assert (app.Robot.tick(), len(app.Eye.seen())) == (3, 4)
     with pytest.raises(EpisodeOver):
         app.skills.approach()
     assert app.Robot.sense()["offset"] == pytest.approx([0, 0], abs=0.05)
