@@ -58,7 +58,7 @@ def test_the_example_recording_shows_the_apartment_that_the_oracle_counts(tmp_pa
         assert sorted(memory.list_streams()) == ["lidar", "odom"]
         assert rooms_visited(plan.rooms, [(each.data.x, each.data.y) for each in memory.streams.odom]).all()
         cloud = runtime_map([memory.streams.lidar]).first().data.points()
-    assert len(cloud) > 1000
+    assert max(gaps(cloud[:, :2], wall[None]).min() for wall in plan.walls) < 0.04
     assert gaps(cloud[:, :2], obstacles(plan)).max() < 0.04
     again = subprocess.run(record, capture_output=True, text=True)
     assert (again.returncode, "exists already" in again.stderr) == (1, True)
