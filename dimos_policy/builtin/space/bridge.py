@@ -91,7 +91,8 @@ def main(workers: int) -> None:
     # SPACE's agent builds a client as it starts. Ours never uses it.
     modules["openai"].OpenAI = lambda **_: _Unused("openai.OpenAI()")
     # SPACE does without its simulator when that cannot be imported.
-    sys.modules.update(modules | {"habitat_sim": None})
+    modules["habitat_sim"] = None
+    sys.modules.update(modules)
     sys.path.insert(0, str(Path.cwd()))
     # SPACE's workers know our agent only if they are forked from the process that registered it.
     multiprocessing.set_start_method("fork")

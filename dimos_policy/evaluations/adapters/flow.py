@@ -99,14 +99,15 @@ class AdapterFlow(CaseFlow):
         self._write_manifest(directory)
         # A resumed run's earlier scores are of other replies.
         directory.journal.add("marks", "", {})
-        remove_tree(directory.path / BENCHMARK_FOLDER)
+        folder, refused = directory.path / BENCHMARK_FOLDER, directory.path / f"{BENCHMARK_FOLDER}.refused"
+        for stale in (folder, refused):
+            remove_tree(stale)
         super().run(directory)
         try:
             directory.journal.add("marks", "", self._score(directory))
         except BaseException:
             # Files that failed a cross-check must not be taken for the score.
-            if (folder := directory.path / BENCHMARK_FOLDER).exists():
-                remove_tree(refused := folder.with_suffix(".refused"))
+            if folder.exists():
                 folder.rename(refused)
             raise
 

@@ -1,0 +1,215 @@
+"""Getting SPACE ready, with a repository and an archive of our own in place of Apple's."""
+
+import json
+from collections import Counter
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+
+from dimos_policy import InfrastructureError, Refused
+from dimos_policy.builtin.space import evaluator
+from dimos_policy.builtin.space.adapter import read_marks
+from dimos_policy.evaluations.adapters.sampling import sample_rows
+from dimos_policy.evaluations.run import Request, run_evaluation
+from dimos_policy.install.checkout import read_checkout
+from dimos_policy.install.space import Origin, space_adapter
+from dimos_policy.progress import Progress
+from dimos_policy.store.files import sha256
+from tests.support.command import refusal
+from tests.support.questions import commit, file_server, git, sums, tarball, write_task
+
+TASK = "MRT_text"
+QUESTIONS = json.dumps(sums(40)).encode()
+ARCHIVE = tarball((f"SPACE_data_release/{TASK}/qas.json", QUESTIONS))
+CODE = {"space/__init__.py": "raise ImportError('This is not SPACE.')\n", ".gitignore": "*.so\n"}
+
+
+@pytest.fixture
+def site(tmp_path, monkeypatch):
+    monkeypatch.setenv("DIMOS_POLICY_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("no_proxy", "*")
+    source = tmp_path / "source"
+    pin = commit(source, CODE)
+    with file_server(ARCHIVE) as server:
+        origin = Origin(source.as_uri(), pin, server.url, sha256(ARCHIVE))
+
+        def adapter(task=TASK, groups=None, source=None, data=None, **changes):
+            return space_adapter(task, groups, source, data, Progress(), replace(origin, **changes))
+
+        yield SimpleNamespace(
+            adapter=adapter, source=source, pin=pin, server=server, cache=tmp_path / "cache"
+        )
+
+
+def test_source_and_data_are_fetched_once_and_their_digests_recorded(site):
+    commit(site.source, {"space/later.py": ""})
+    for _ in range(2):
+        adapter = site.adapter()
+        assert len(list(adapter.iter_items())) == 160
+    assert site.server.starts == [0]
+    provenance = adapter.provenance()
+    assert provenance["archive_sha256"] == sha256(ARCHIVE)
+    assert provenance["question_file_sha256"] == sha256(QUESTIONS)
+    assert adapter.departures() == []
+    assert [path.name for path in site.cache.glob("space/source-*/space/*")] == ["__init__.py"]
+    assert list(site.cache.glob("space/*.tar.gz*")) == []
+
+
+def test_edited_key_in_the_cache_is_refused(site):
+    list(site.adapter().iter_items())
+    write_task(next(site.cache.glob("space/data-*/SPACE_data_release")), TASK, sums(1))
+    with pytest.raises(Refused, match=r"qas\.json has changed"):
+        list(site.adapter().iter_items())
+
+
+def test_own_archive_is_checked_and_never_deleted(site, tmp_path):
+    (archive := tmp_path / "mine.tar.gz").write_bytes(ARCHIVE + b"\0")
+    with pytest.raises(Refused, match=f"SPACE's archive has {sha256(ARCHIVE)}"):
+        list(site.adapter(data=archive).iter_items())
+    archive.write_bytes(ARCHIVE)
+    assert len(list(site.adapter(data=archive).iter_items())) == 160
+    assert (archive.read_bytes(), site.server.starts) == (ARCHIVE, [])
+
+
+def test_folder_of_questions_is_off_protocol(site, tmp_path):
+    adapter = site.adapter(data=write_task(tmp_path / "data", TASK, sums(1)))
+    assert adapter.provenance()["archive_sha256"] is None
+    assert adapter.departures() == ["the data is a folder, not checked against SPACE's archive"]
+
+
+def test_source_that_cannot_be_fetched_stops_before_the_download(site, tmp_path):
+    with pytest.raises(InfrastructureError, match="--source"):
+        list(site.adapter(source_url=(tmp_path / "nowhere").as_uri()).iter_items())
+    assert site.server.starts == []
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda folder: (folder / "space/__init__.py").write_text(""), "dirty: space/__init__.py"),
+        (lambda folder: (folder / "numpy.py").write_text(""), "dirty: numpy.py"),
+        (lambda folder: commit(folder, {"README": ""}), "must be at"),
+        (lambda folder: (folder / ".git").rename(folder / "git"), "not a git checkout"),
+    ],
+)
+def test_checkout_that_is_dirty_or_off_the_pin_is_refused(site, spoil, message):
+    spoil(site.source)
+    with pytest.raises(Refused, match=message):
+        site.adapter(source=site.source)
+
+
+def test_code_comes_from_the_commit_even_if_git_overlooks_a_change(site):
+    git(site.source, "update-index", "--assume-unchanged", "space/__init__.py")
+    for name in ("__init__.py", "ignored.so"):
+        (site.source / "space" / name).write_text("changed")
+    assert read_checkout(site.source, site.pin, "space") == {
+        "space/__init__.py": CODE["space/__init__.py"].encode()
+    }
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        ({"groups": 41}, "Ask for 1 to 40"),
+        ({"config": {"seed": -1}}, "seed"),
+        ({"config": {"retries": 11}}, "retries"),
+        ({"task": "MRT_txet"}, "Did you mean 'MRT_text'"),
+        ({"task": "MCT_text"}, "interactive tasks are not supported yet"),
+        ({"key": ""}, "No API key"),
+        ({}, "dimos-policy setup pi"),
+        ({"package": "not-installed-anywhere"}, r"dimos-policy\[space\]"),
+        ({"output": "source"}, "is not empty"),
+        ({"output": "source/.gitignore/run"}, "cannot be written"),
+    ],
+)
+def test_what_can_be_refused_is_refused_before_anything_is_fetched(
+    site, tmp_path, monkeypatch, fault, message
+):
+    monkeypatch.setenv("OPENAI_API_KEY", fault.get("key", "sk-scripted"))
+    monkeypatch.setattr(evaluator, "_PACKAGES", (fault.get("package", "numpy"),))
+
+    def run():
+        adapter = site.adapter(fault.get("task", TASK), fault.get("groups"))
+        run_evaluation(
+            Request(adapter, tmp_path / fault.get("output", "run"), config=fault.get("config", {})),
+            Progress(),
+        )
+
+    with pytest.raises(Refused, match=message):
+        run()
+    assert (site.server.starts, site.cache.exists(), (tmp_path / "run.partial").exists()) == (
+        [],
+        False,
+        False,
+    )
+
+
+def test_command_refuses_a_checkout_that_is_not_at_spaces_pin(site, tmp_path):
+    data = write_task(tmp_path / "data", TASK, sums(1))
+    flags = [
+        "eval",
+        "space",
+        "--task",
+        TASK,
+        "--source",
+        site.source,
+        "--data",
+        data,
+        "--output",
+        tmp_path / "run",
+    ]
+    assert "must be at 564e43932adc" in refusal(*flags)
+    assert "groups" in refusal(*flags, "--groups", "0")
+    assert "Ask for 1 to 1" in refusal(*flags, "--groups", "2")
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ([], "0 rows"),
+        (sums(2)[1:], "7 rows"),
+        ({"question": "?"}, "no list"),
+        ([*sums(1)[1:], {"question": "?", "answer": None}], "row 3"),
+        ([*sums(1)[1:], {"question": ["?", 4], "answer": 1}], "row 3"),
+        (
+            [{"question": ["IMAGE:data/SPACE_data_release/none.png"], "answer": 1}] * 4,
+            "not a file of the data",
+        ),
+        ([{"question": ["VIDEO:<video0>"], "answer": 1}] * 4, "not a file of the data"),
+        (sums(1), "ImportError: This is not SPACE"),
+    ],
+)
+def test_questions_that_cannot_be_loaded_are_refused(site, tmp_path, rows, message):
+    def load():
+        adapter = site.adapter(source=site.source, data=write_task(tmp_path / "data", TASK, rows))
+        adapter.prepare(list(adapter.iter_items()))
+
+    with pytest.raises(Refused, match=message):
+        load()
+
+
+def test_answer_positions_of_any_sample_are_flat(site):
+    items, key = list(site.adapter().iter_items()), [row["answer"] for row in sums(40)]
+    for seed in range(39):
+        rows = sample_rows(TASK, items, seed + 1, seed)
+        assert Counter(key[row] for row in rows) == dict.fromkeys((1, 2, 3, 4), seed + 1)
+
+
+def results(scores, predictions, mean):
+    metrics = [{"accuracy": score} for score in scores]
+    return json.dumps(
+        {"all_metrics": metrics, "all_predictions": predictions, "mean_metrics": {"accuracy": mean}}
+    )
+
+
+def test_cross_checks_pass_on_spaces_scores_or_refuse_them():
+    rows = sums(1)[:2]
+    assert read_marks(results([100, 0], [1, None], 50), rows) == [(1, 1), (0, None)]
+    for wrong, message in [
+        (results([100], [1], 100), "1 scores and 1 predictions for 2"),
+        (results([100, 100], [1, 3], 100), "do not follow"),
+        (results([100, 0], [1, 3], 100), "not the mean"),
+    ]:
+        with pytest.raises(InfrastructureError, match=message):
+            read_marks(wrong, rows)
