@@ -11,9 +11,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import zmq
-from jupyter_client.blocking.client import BlockingKernelClient
-
 from dimos_policy.errors import InfrastructureError
 from dimos_policy.jobs.template import Template, read_output
 from dimos_runtime.wire.channel import Channel
@@ -28,6 +25,10 @@ class Kernel:
     """`link` carries the kernel's own requests to the host. All of its files are in a new part of `folder`."""
 
     def __init__(self, template: Template, folder: Path, read: Sequence[Path], furnishings: Any) -> None:
+        # Slow to import, and most commands start no kernel.
+        import zmq
+        from jupyter_client.blocking.client import BlockingKernelClient
+
         self.folder = Path(tempfile.mkdtemp(prefix="", dir=folder))
         self.scratch = self.folder / "scratch"
         self.scratch.mkdir()

@@ -1,5 +1,6 @@
 """Running `dimos-policy` as a user would, and reading what it leaves."""
 
+import contextlib
 import json
 import os
 import subprocess
@@ -41,14 +42,21 @@ def start(*arguments, env=None, cwd=None, python=sys.executable):
 
 
 def descendants(process):
-    found = {}
+    """Those that carry the marker, and those that were once seen beneath it, as Pi is."""
+    seen = vars(process).setdefault("seen", set())
+    with contextlib.suppress(psutil.Error):
+        seen.update(psutil.Process(process.pid).children(recursive=True) if process.poll() is None else ())
     for other in psutil.process_iter():
-        try:
-            if other.pid != process.pid and process.marker in other.environ().get("LD_LIBRARY_PATH", ""):
-                found |= {each.pid: each for each in [other, *other.children(recursive=True)]}
-        except psutil.Error:
-            continue
-    return list(found.values())
+        with contextlib.suppress(psutil.Error):
+            if process.marker in other.environ().get("LD_LIBRARY_PATH", ""):
+                seen.add(other)
+    return [each for each in seen if each.pid != process.pid and _is_alive(each)]
+
+
+def _is_alive(process):
+    with contextlib.suppress(psutil.Error):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
 
 
 def survivors(process, wait_s=2.0):

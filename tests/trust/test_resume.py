@@ -4,6 +4,7 @@ import random
 import signal
 import time
 
+import psutil
 import pytest
 
 from dimos_policy.errors import Refused
@@ -14,7 +15,6 @@ from tests.support.command import (
     REACH,
     cells,
     command,
-    descendants,
     finish,
     record,
     results,
@@ -63,7 +63,7 @@ def test_run_killed_at_twenty_random_moments_ends_as_one_that_never_was(undistur
     )
     for entries in moments:
         process = start(*arguments, "--output", run, "--resume")
-        wait_for(lambda: len(descendants(process)) > 1 and len(journal(run)) >= entries, process)  # noqa: B023
+        wait_for(lambda: len(journal(run)) >= entries and psutil.Process(process.pid).children(), process)  # noqa: B023
         time.sleep(chance.uniform(0, 0.05))
         process.kill()
         assert process.wait() == -signal.SIGKILL

@@ -1,4 +1,5 @@
 import json
+import time
 
 import psutil
 import pytest
@@ -179,6 +180,7 @@ def test_real_pi_on_a_scripted_provider_explores_lift_and_is_gone_before_scoring
         scoring = []
         while process.poll() is None:
             scoring.append(census(process))
+            time.sleep(0.1)
         finish(process)
     assert during == [({"pi", "kernel"}, {"pi"})]
     assert len(scoring) > 5
