@@ -24,6 +24,7 @@ class Survey:
     """As built, before any reset."""
     scenes: dict[int, str]
     """Each seed's `initial_state_sha256`. A seed whose reset fails is left out: its episode will say why."""
+    instructions: dict[int, str]
     versions: dict[str, str]
     worker_bytes: int
 
@@ -33,11 +34,11 @@ def survey(task: Task, seeds: Sequence[int]) -> JobResult:
     blueprint, world = warm(task.blueprint_recipe()), warm(task.world_recipe())
     spec: WorldSpec = _description(world, task, task.world.target)["spec"]
     api = _description(blueprint, task, task.blueprint.target)
-    scenes = {}
+    scenes, instructions = {}, {}
     for seed in seeds:
         for _ in range(2):
             with contextlib.suppress(InfrastructureError), open_world(task, seed) as process:
-                scenes[seed] = process.initial_state_sha256
+                scenes[seed], instructions[seed] = process.initial_state_sha256, process.spec.instruction
                 break
     versions = {
         "dimos-policy": importlib.metadata.version("dimos-policy"),
@@ -47,7 +48,7 @@ def survey(task: Task, seeds: Sequence[int]) -> JobResult:
     }
     known = {name: str(value) for name, value in versions.items() if value is not None}
     worker_bytes = world.resident_bytes + blueprint.resident_bytes + _POLICY_BYTES
-    return JobResult(Survey(api, spec, scenes, known, worker_bytes))
+    return JobResult(Survey(api, spec, scenes, instructions, known, worker_bytes))
 
 
 def _description(template: Template, task: Task, target: str) -> Any:

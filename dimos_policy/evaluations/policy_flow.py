@@ -164,6 +164,8 @@ class PolicyFlow(Flow):
         look = Job("first look", partial(first_look, task, seeds[0]), task.affinity)
         spec, readings, frames = services.pool.run_one(look).require().row
 
+        told = surveyed.survey.instructions
+
         def run_trial(artifact: Artifact, number: int, _: object) -> TrialRun:
             episode = Episode(artifact, task, repeat, seeds[(number - 1) % len(seeds)], "debug", number)
             trial = run_debug_trial(episode, directory, services)
@@ -175,7 +177,7 @@ class PolicyFlow(Flow):
         return Assignment(
             task=task.name,
             repeat=repeat,
-            task_input=describe_world(spec, readings),
+            task_input=describe_world(spec, readings, [told[seed] for seed in seeds if seed in told]),
             protocol=f"The policy is scored by its success rate on {len(self._config.heldout_seeds)} held-out "
             f"scenes. It may use {services.settings.timeout:g} s of CPU time in each."
             + (_REALTIME if task.clock == "realtime" else ""),

@@ -58,6 +58,13 @@ class Kernel:
             self._client = BlockingKernelClient(context=context)
             self._client.load_connection_info(address)
             self._poller = zmq.Poller()
+            self._await_ready()
+            for source in (
+                self._client.iopub_channel.socket,
+                self._client.shell_channel.socket,
+                ours.fileno(),
+            ):
+                self._poller.register(source, zmq.POLLIN)
             self._connect()
             self._closing = stack.pop_all()
 
@@ -86,20 +93,21 @@ class Kernel:
     def close(self) -> None:
         self._closing.close()
 
-    def _connect(self) -> None:
-        deadline = time.monotonic() + _START_TIMEOUT_S
-        with contextlib.suppress(Closed, Malformed, TimeoutError):
+    def _await_ready(self) -> None:
+        try:
             self.link.receive(_START_TIMEOUT_S)
-            for source in (
-                self._client.iopub_channel.socket,
-                self._client.shell_channel.socket,
-                self.link.fileno(),
-            ):
-                self._poller.register(source, zmq.POLLIN)
-            # Output is lost until the subscription has reached the kernel, so ask until some comes back.
-            while self.process.alive and time.monotonic() < deadline:
-                request, until = self._client.kernel_info(), time.monotonic() + 0.5
-                while time.monotonic() < until:
-                    if any(kind == "status" for kind, _ in self.messages(request, 0.05)):
-                        return
-        raise InfrastructureError("The REPL's kernel did not start.", read_output(self.process.output))
+        except (Closed, Malformed, TimeoutError):
+            raise self._not_started() from None
+
+    def _connect(self) -> None:
+        """Output is lost until the subscription has reached the kernel, so ask until some comes back."""
+        deadline = time.monotonic() + _START_TIMEOUT_S
+        while self.process.alive and time.monotonic() < deadline:
+            request, until = self._client.kernel_info(), time.monotonic() + 0.5
+            while time.monotonic() < until:
+                if any(kind == "status" for kind, _ in self.messages(request, 0.05)):
+                    return
+        raise self._not_started()
+
+    def _not_started(self) -> InfrastructureError:
+        return InfrastructureError("The REPL's kernel did not start.", read_output(self.process.output))

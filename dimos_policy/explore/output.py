@@ -37,9 +37,13 @@ class CellOutput:
                 self.failed = True
                 self._write("\n".join(str(line).rstrip("\n") for line in lines) + "\n")
             case "execute_result" | "display_data", {"data": dict(data)}:
-                self._write(f"{data.get('text/plain', '')}\n")
+                shown = len(self._images)
                 if media_type := next((each for each in _FORMATS if each in data), None):
                     self._add_image(data[media_type], media_type)
+                # Images follow all the text, so each leaves its number where it was displayed.
+                self._write(
+                    f"[picture {shown + 1}]\n" if self._images[shown:] else f"{data.get('text/plain', '')}\n"
+                )
 
     def content(self, note: str | None = None) -> list[Content]:
         left_out = self._length - len(self._head) - len(self._tail)

@@ -42,11 +42,14 @@ def write_prompt(
     return Prompt(resources.files(__package__).joinpath("system_prompt.md").read_text("utf-8"), content)
 
 
-def describe_world(spec: WorldSpec, readings: Mapping[str, NDArray[Any]]) -> str:
-    """From the first debug scene, just after its reset."""
+def describe_world(spec: WorldSpec, readings: Mapping[str, NDArray[Any]], instructions: Sequence[str]) -> str:
+    """From the first debug scene, just after its reset. `instructions` are those of all the debug scenes."""
+    others = [each for each in dict.fromkeys(instructions) if each != spec.instruction]
     lines = [
         f"The instruction in the first debug scene: {spec.instruction}",
-        "Each episode gives its own through `app.Robot.instruction()`.",
+        f"It varies between scenes, so read `app.Robot.instruction()`. Other debug scenes have: {others}"
+        if others
+        else "Every debug scene has this same instruction. `app.Robot.instruction()` gives an episode's own.",
         f"\n{spec.notes.strip()}\n" if spec.notes else "",
         f"- Horizon: {spec.horizon} ticks, at {spec.control_hz:g} Hz.",
         f"- Actions: {len(spec.action_low)} numbers, from {list(spec.action_low)} to {list(spec.action_high)}.",
