@@ -8,6 +8,7 @@ from pathlib import Path
 import typer
 
 from dimos_policy.cli.terminal import printable
+from dimos_policy.evaluations.adapters.records import BENCHMARK_FOLDER, MANIFEST_FILE, Manifest
 from dimos_policy.review.wording import REPORT_FILE, uncertainty_lines
 from dimos_policy.seeds import parse_seeds
 from dimos_policy.store.files import read_record
@@ -59,12 +60,21 @@ def summarise(record: RunRecord, output: Path) -> str:
     lines += [f"Drift:   {line}" for line in record.drift]
     if record.agent is not None:
         lines.append(f"Agent:   {_agent(record)}")
+    if record.kind == "suite" and (output / MANIFEST_FILE).is_file():
+        lines += _sample(output)
     lines.append(f"Run:     {output}")
     if (output / REPORT_FILE).is_file():
         lines.append(f"Report:  {output / REPORT_FILE}")
     if command := _replay_command(record, output):
         lines.append(f"Replay:  {command}")
     return "\n".join(lines)
+
+
+def _sample(output: Path) -> list[str]:
+    manifest = read_record(output / MANIFEST_FILE, Manifest, "manifest")
+    seed = f"seed {manifest.seed}{' (drawn)' if manifest.seed_drawn else ''}"
+    own = [f"Scores:  {path}" for path in sorted((output / BENCHMARK_FOLDER).glob("*"))[:3]]
+    return [f"Sample:  {manifest.groups} of {manifest.groups_available} groups, {seed}", *own]
 
 
 def _question(result: QuestionResult, record: RunRecord, output: Path) -> str:
