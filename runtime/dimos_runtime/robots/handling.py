@@ -33,7 +33,7 @@ class PickResult:
     opening: float
     """The measured gap between the fingers, in metres."""
     position_error: float
-    """How far from the grasp the fingers closed, in metres. Over 0.01 means that something was in the way."""
+    """How far from the grasp the fingers closed, in metres. Over 0.01: blocked, or at full reach."""
     ticks: int
     grasp: Grasp
     """The one that was tried."""

@@ -33,6 +33,8 @@ class Perception(Module):
         Furniture is included; the table and the arm are not. Solids within about 1 cm of each other come
         out as one. The order and the count change from scene to scene, so choose by `size`, `hollow`,
         `elevation` and the distances between objects, or with `find_like`: never by index.
+        Furniture may merge with its neighbours or split in parts: measure a spot on or in it with
+        `pixel_to_point`, or from its handle, and give `place` that x, y.
         """
         return list(self.scene(frames).objects)
 
