@@ -2,7 +2,7 @@
 
 import contextlib
 import importlib.metadata
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -44,11 +44,19 @@ def survey(task: Task, seeds: Sequence[int]) -> JobResult:
         "dimos-policy": importlib.metadata.version("dimos-policy"),
         "world": task.world.digest(),
         "blueprint": task.blueprint.digest(),
-        **{name: value for name, value in spec.provenance.items() if name != "departures"},
+        **dict(_flattened({name: value for name, value in spec.provenance.items() if name != "departures"})),
     }
     known = {name: str(value) for name, value in versions.items() if value is not None}
     worker_bytes = world.resident_bytes + blueprint.resident_bytes + _POLICY_BYTES
     return JobResult(Survey(api, spec, scenes, instructions, known, worker_bytes))
+
+
+def _flattened(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in values.items():
+        if isinstance(value, Mapping):
+            yield from _flattened(value, f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}", value
 
 
 def _description(template: Template, task: Task, target: str) -> Any:

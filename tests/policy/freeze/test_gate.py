@@ -118,6 +118,8 @@ def policy(app: Dimos) -> None:
     app.Camera.capture(SETTINGS["camera"])
     app.skills.wait(SETTINGS["wait"])
     app.skills.wait(np.float32(1))
+    skills = app.skills
+    skills.open_gripper()
     app.skills.wait(1)
     result = app.skills.get_state()
     result = app.skills.move_to_pose((x, frame.points()[0, 0, 1], 1))
@@ -145,6 +147,7 @@ def test_working_code_is_not_refused_over_typing_noise(source, api):
         "Camera.capture",
         "skills.get_state",
         "skills.move_to_pose",
+        "skills.open_gripper",
         "skills.wait",
     )
 

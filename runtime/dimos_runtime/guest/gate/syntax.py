@@ -92,12 +92,21 @@ def imports(tree: ast.Module) -> Iterator[tuple[int, str, str | None]]:
 
 
 def dotted_names(tree: ast.Module) -> set[str]:
-    """Each "b.c" of an `a.b.c`."""
-    return {
-        f"{node.value.attr}.{node.attr}"
-        for node in ast.walk(tree)
-        if isinstance(node, ast.Attribute) and isinstance(node.value, ast.Attribute)
+    """Each "b.c" of an `a.b.c`, also where it is written `x = a.b` and then `x.c`."""
+    nodes = list(ast.walk(tree))
+    aliases = {
+        ast.unparse(target): node.value.attr
+        for node in nodes
+        if isinstance(node, ast.Assign) and isinstance(node.value, ast.Attribute)
+        for target in node.targets
     }
+    names = set()
+    for node in (node for node in nodes if isinstance(node, ast.Attribute)):
+        if isinstance(node.value, ast.Attribute):
+            names.add(f"{node.value.attr}.{node.attr}")
+        elif isinstance(node.value, ast.Name) and node.value.id in aliases:
+            names.add(f"{aliases[node.value.id]}.{node.attr}")
+    return names
 
 
 def _own_nodes(parent: Any) -> Iterator[ast.AST]:
