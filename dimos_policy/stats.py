@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence
 from statistics import NormalDist, fmean
 
+import numpy as np
+
 Z95 = NormalDist().inv_cdf(0.975)
 
 Bounds = tuple[float, float]
@@ -91,7 +93,7 @@ def fisher(a: Count, b: Count) -> float:
     """The exact two-sided p-value."""
     from scipy.stats import fisher_exact  # It takes most of a second to import.
 
-    return float(fisher_exact([[a[0], a[1] - a[0]], [b[0], b[1] - b[0]]]).pvalue)
+    return float(fisher_exact(np.array([[a[0], a[1] - a[0]], [b[0], b[1] - b[0]]])).pvalue)
 
 
 def _wilson(rate: float, size: float) -> Bounds:

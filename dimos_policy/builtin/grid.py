@@ -76,4 +76,4 @@ def _picture(walk: Walk) -> Image:
 
 
 TEXT = Grid("grid", pictures=False)
-IMAGES = Grid("grid_image", pictures=True)
+IMAGES = Grid("grid-image", pictures=True)

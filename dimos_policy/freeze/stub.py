@@ -129,7 +129,7 @@ def _record(name: str, record: dict[str, Any], methods: list[str] | None = None)
         for field in record["fields"]
         for line in (f"    {field['name']}: {field['type']}", *_doc(field["doc"], 1))
     ]
-    methods = methods or [_method(*each, skip=1) for each in record.get("methods", {}).items()]
+    methods = methods or [_method(key, each, skip=1) for key, each in record.get("methods", {}).items()]
     return _class(
         f"{name}({record['base']})" if record.get("base") else name, record["doc"], fields + methods
     )

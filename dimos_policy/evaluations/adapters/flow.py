@@ -164,10 +164,12 @@ class AdapterFlow(CaseFlow):
             raise InfrastructureError(
                 f"{name}: score() must return a mapping with just the ids that it is given."
             )
-        checked = {}
+        checked: dict[str, tuple[float, Any]] = {}
         for case_id, mark in marks.items():
             match mark:
-                case (numbers.Real() | np.bool_() as score, prediction) if 0 <= float(score) <= 1:
+                case (score, prediction) if (
+                    isinstance(score, numbers.Real | np.bool_) and 0 <= float(score) <= 1
+                ):
                     checked[case_id] = (float(score), _storable(prediction))
                 case _:
                     raise InfrastructureError(

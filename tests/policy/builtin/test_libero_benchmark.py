@@ -21,7 +21,7 @@ from dimos_policy.store.artifact import Origin
 from tests.support import libero_python
 from tests.support.libero_python import OWN_TASK, ROOT
 
-EXAMPLE = ROOT / "artifacts/libero_example/policy.py"
+EXAMPLE = ROOT / "examples/libero_soup.py"
 
 # It presses into the scene while turning and gripping, so contacts and torque limits take part.
 RUMMAGE = """

@@ -50,8 +50,8 @@ def session(tmp_path_factory):
         tmp_path_factory.mktemp("session"),
         f"def policy(app): pass\n{SUBMIT}",
         f"def policy(app: Dimos) -> None:\n    app.skills.fly()\n{SUBMIT}",
-        "open('notes', 'w').close()\nimport numpy as np\nGAIN = np.array([1.0, 1.0])\nGAIN *= 10\ndef steer(offset): return GAIN * offset\n1 / 0",
-        "def policy(app: Dimos) -> None:\n    print('hello')\n    while True:\n"
+        "import numpy as np\nGAIN = np.array([1.0, 1.0])\nGAIN *= 10\ndef steer(offset): return GAIN * offset\n1 / 0",
+        "def policy(app: Dimos) -> None:\n    print('hello')\n    open('notes', 'w').close()\n    while True:\n"
         f"        app.Robot.step(steer(app.Robot.sense()['offset']))\ngood = {SUBMIT}\nGAIN[:] = 0",
         "print(good.outcome.success, good.read_logs('policy')[0]['event'], good.open_memory().streams.action.count())",
         f"{IDLE_POLICY}for _ in range(4): {SUBMIT}",

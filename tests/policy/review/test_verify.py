@@ -189,7 +189,7 @@ def test_tabletop_verifies_after_a_move_and_on_other_numerical_kernels(tmp_path)
 
 @pytest.mark.libero
 def test_libero_verifies_after_a_move(tmp_path):
-    policy = ROOT / "artifacts/libero_example/policy.py"
+    policy = ROOT / "examples/libero_soup.py"
     run = replay_and_move(tmp_path, policy, "libero", "libero_object/0", 0, horizon=30)
     result = verify(run)
     assert (result.verdict, result.resimulated) == ("identical", 1)

@@ -237,6 +237,6 @@ def test_grid_through_pi_counts_right_wrong_malformed_and_failed_replies(tmp_pat
 @pytest.mark.pi
 def test_grid_pictures_reach_the_provider_and_a_constant_answer_scores_a_quarter(tmp_path):
     with Provider(lambda request: message("ANSWER: 2")) as provider:
-        run_pi("grid_image", provider, tmp_path / "run", expect=0)
+        run_pi("grid-image", provider, tmp_path / "run", expect=0)
     assert [len(each.images) for each in provider.requests] == [1] * 4
     assert record(tmp_path / "run")["report"]["pass_rate"] == 0.25
