@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from dimos_policy.agents.agent import Agent, AgentResult
+    from dimos_policy.agents.agent import Agent, AgentResult, Limits, Prompt, Tool, ToolResult
     from dimos_policy.agents.encoding import agent_encode
     from dimos_policy.api import (
         Comparison,
@@ -53,15 +53,19 @@ __all__ = [
     "Image",
     "ImageFile",
     "InfrastructureError",
+    "Limits",
     "Outcome",
     "PolicyArtifact",
     "PolicyExecution",
+    "Prompt",
     "Refused",
     "Run",
     "Sim",
     "Step",
     "SummaryItem",
+    "Tool",
     "ToolCall",
+    "ToolResult",
     "Usage",
     "Verification",
     "agent_encode",

@@ -9,6 +9,7 @@ import typer
 
 from dimos_policy.cli.terminal import printable
 from dimos_policy.evaluations.adapters.records import BENCHMARK_FOLDER, MANIFEST_FILE, Manifest
+from dimos_policy.evaluations.settings import RunSettings
 from dimos_policy.review.wording import REPORT_FILE, uncertainty_lines
 from dimos_policy.seeds import parse_seeds
 from dimos_policy.store.files import read_record
@@ -137,6 +138,11 @@ def _replay_command(record: RunRecord, output: Path) -> str | None:
     )
     used = {seed for text in texts if text for seed in parse_seeds(text)}
     first = next(start for start in range(100, 2**32, 100) if used.isdisjoint(range(start, start + 100)))
-    flags = ["--isolation", record.isolation] if record.isolation != "sandbox" else []
+    flags = [
+        part
+        for name in ("isolation", "timeout", "clock")
+        if record.specification[name] != RunSettings.model_fields[name].default
+        for part in (f"--{name}", str(record.specification[name]))
+    ]
     seeds, into = f"{first}-{first + 99}", f"{output}-replay"
     return shlex.join(["dimos-policy", "replay", str(output), "--seeds", seeds, "--output", into, *flags])

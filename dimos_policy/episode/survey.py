@@ -1,13 +1,12 @@
 """Looking a task over before any work: its API, its spec, and which scene each seed gives."""
 
-import contextlib
 import importlib.metadata
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from dimos_policy.episode.task import Task
-from dimos_policy.episode.world import open_world
+from dimos_policy.episode.world import SeedRefused, open_world
 from dimos_policy.errors import InfrastructureError, Refused
 from dimos_policy.jobs.job import JobResult
 from dimos_policy.jobs.shelf import warm
@@ -32,23 +31,37 @@ class Survey:
 def survey(task: Task, seeds: Sequence[int]) -> JobResult:
     """The row is a `Survey`. Raises `Refused` if the world or the blueprint cannot be built."""
     blueprint, world = warm(task.blueprint_recipe()), warm(task.world_recipe())
-    spec: WorldSpec = _description(world, task, task.world.target)["spec"]
+    described = _description(world, task, task.world.target)
+    spec: WorldSpec = described["spec"]
     api = _description(blueprint, task, task.blueprint.target)
-    scenes, instructions = {}, {}
-    for seed in seeds:
-        for _ in range(2):
-            with contextlib.suppress(InfrastructureError), open_world(task, seed) as process:
-                scenes[seed], instructions[seed] = process.initial_state_sha256, process.spec.instruction
-                break
+    starts = {seed: start for seed in seeds if (start := _start(task, seed))}
+    scenes, instructions = ({seed: start[part] for seed, start in starts.items()} for part in (0, 1))
     versions = {
         "dimos-policy": importlib.metadata.version("dimos-policy"),
         "world": task.world.digest(),
+        "world_imports": described["siblings"],
         "blueprint": task.blueprint.digest(),
+        **dict(_flattened({"options": task.options})),
         **dict(_flattened({name: value for name, value in spec.provenance.items() if name != "departures"})),
     }
     known = {name: str(value) for name, value in versions.items() if value is not None}
     worker_bytes = world.resident_bytes + blueprint.resident_bytes + _POLICY_BYTES
     return JobResult(Survey(api, spec, scenes, instructions, known, worker_bytes))
+
+
+def _start(task: Task, seed: int, tries: int = 2) -> tuple[str, str] | None:
+    """The scene's digest and its instruction."""
+    try:
+        with open_world(task, seed) as process:
+            return process.initial_state_sha256, process.spec.instruction
+    except InfrastructureError as error:
+        if tries > 1:
+            return _start(task, seed, tries - 1)
+        if isinstance(error, SeedRefused):
+            raise Refused(
+                f"{task.benchmark}, task {task.name}, refuses the seed {seed}: {error.log}"
+            ) from None
+        return None
 
 
 def _flattened(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -30,6 +30,10 @@ class Verdict:
     """Whether the episode ended on a missed tick, while its client was still thinking."""
 
 
+class SeedRefused(InfrastructureError):
+    """`reset` raised `ValueError`, as it does for an invalid seed. The log is the world's message."""
+
+
 class WorldProcess:
     """A world that has been reset. `link` goes to a blueprint, or stays here for `ask`."""
 
@@ -42,6 +46,8 @@ class WorldProcess:
         self._control = control
         self._realtime = realtime
         start = self._exchange(control, None, "reset")
+        if "refused" in start:
+            raise SeedRefused("The world failed during a reset.", start["refused"])
         self.spec: WorldSpec = start["spec"]
         self.initial_state_sha256: str = start["initial_state_sha256"]
 

@@ -1,7 +1,8 @@
 """What has changed between freezing a policy and replaying it."""
 
 import importlib.metadata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from dimos_policy.errors import Refused
 from dimos_policy.evaluations.surveyed import Surveyed
@@ -31,23 +32,29 @@ def check_requirements(manifest: Manifest, surveyed: Surveyed) -> None:
             ) from None
 
 
-def describe_drift(policies: Sequence[tuple[Manifest, Surveyed]]) -> list[str]:
+def describe_drift(policies: Sequence[tuple[Manifest, Surveyed]], conditions: Mapping[str, Any]) -> list[str]:
     """A line names its task, unless it holds for every policy."""
-    found = [(surveyed.task.name, list(find_drift(manifest, surveyed))) for manifest, surveyed in policies]
+    found = [
+        (surveyed.task.name, list(find_drift(manifest, surveyed, conditions)))
+        for manifest, surveyed in policies
+    ]
     shared = set.intersection(*(set(lines) for _, lines in found)) if found else set()
     named = (line if line in shared else f"{task}: {line}" for task, lines in found for line in lines)
     return list(dict.fromkeys(named))
 
 
-def find_drift(manifest: Manifest, surveyed: Surveyed) -> Iterator[str]:
+def find_drift(manifest: Manifest, surveyed: Surveyed, conditions: Mapping[str, Any]) -> Iterator[str]:
     task = surveyed.task
     then = {"benchmark": manifest.benchmark, "task": manifest.task, **manifest.versions, **manifest.packages}
     now = {"benchmark": task.benchmark, "task": task.name, **surveyed.survey.versions}
     now |= {name: importlib.metadata.version(name) for name in manifest.packages}
-    for name, value in then.items():
-        if now.get(name) != value:
-            yield f"{name}: frozen with {_short(value)}, replayed with {_short(now.get(name, 'none'))}"
+    for name in sorted(conditions.keys() & manifest.conditions.keys()):
+        then[name], now[name] = str(manifest.conditions[name]), str(conditions[name])
+    for name in [*then, *(name for name in now if name.startswith("options.") and name not in then)]:
+        if now.get(name) != then.get(name):
+            old, new = (shorten(each.get(name, "none")) for each in (then, now))
+            yield f"{name}: frozen with {old}, replayed with {new}"
 
 
-def _short(value: str) -> str:
+def shorten(value: str) -> str:
     return value[:12] if len(value) == 64 and value.isalnum() else value

@@ -1,7 +1,7 @@
 """Episodes as jobs of a run: skipping the finished, journalling the rest."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -58,8 +58,15 @@ class Episode:
 
 
 def run_episodes(
-    episodes: Sequence[Episode], directory: RunDirectory, services: Services, label: str
+    episodes: Sequence[Episode],
+    directory: RunDirectory,
+    services: Services,
+    label: str,
+    leading: Sequence[tuple[Job, Callable[[Finished], None]]] = (),
+    mark: Callable[[Episode, Finished], Episode] = lambda episode, _: episode,
 ) -> None:
+    """`leading` jobs are queued first, each with what takes its result. `mark` sees each episode before its row."""
+    takers = {job.key: take for job, take in leading}
     pending = {episode.key: episode for episode in episodes if finished_row(episode, directory) is None}
     with services.progress.bar(label, len(episodes), len(episodes) - len(pending)) as advance:
         for episode in pending.values():
@@ -69,9 +76,12 @@ def run_episodes(
         # In order, a policy could tell its seed from how many processes had been started before it.
         order = random.SystemRandom().sample(list(pending.values()), len(pending))
         jobs = (episode.job(services) for episode in order if episode.artifact is not None)
-        for finished in services.pool.run(jobs):
-            record_episode(pending[finished.job.key], finished, directory)
-            advance()
+        for finished in services.pool.run([*(job for job, _ in leading), *jobs]):
+            if finished.job.key in takers:
+                takers[finished.job.key](finished)
+            else:
+                record_episode(mark(pending[finished.job.key], finished), finished, directory)
+                advance()
 
 
 def run_debug_trial(episode: Episode, directory: RunDirectory, services: Services) -> TrialRun:

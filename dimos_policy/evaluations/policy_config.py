@@ -1,11 +1,12 @@
 """The settings of a benchmark's run: `evaluation.config` in a spec, or `--set evaluation.KEY`."""
 
+import json
 from collections.abc import Mapping
 from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
-from dimos_policy.errors import invalid
+from dimos_policy.errors import Refused, invalid
 from dimos_policy.evaluations.benchmark import Benchmark
 from dimos_policy.explore.assignment import MAX_TRIALS
 from dimos_policy.seeds import Seeds, format_seeds
@@ -46,6 +47,12 @@ class PolicyConfig(BaseModel):
 
 
 def read_config(benchmark: Benchmark, values: Mapping[str, Any], source: str) -> PolicyConfig:
+    try:
+        json.dumps(dict(values), allow_nan=False, default=str)
+    except ValueError:
+        raise Refused(
+            f"{source}: a value is infinite or not a number, and cannot be recorded. Give a finite one."
+        ) from None
     defaults = {"debug_seeds": benchmark.debug_seeds, "heldout_seeds": benchmark.heldout_seeds}
     try:
         return PolicyConfig.model_validate({**defaults, **values})

@@ -20,7 +20,7 @@ from dimos_policy.evaluations.scoring import (
 from dimos_policy.evaluations.settings import AgentLimits
 from dimos_policy.evaluations.side_by_side import side_by_side
 from dimos_policy.evaluations.surveyed import Surveyed, survey_tasks
-from dimos_policy.explore.assignment import MAX_TRIALS, Assignment
+from dimos_policy.explore.assignment import Assignment, trial_departures
 from dimos_policy.explore.exploration import ARTIFACT_FOLDER, explore, finished_exploration
 from dimos_policy.explore.prompt import describe_world
 from dimos_policy.jobs.job import Job
@@ -33,7 +33,7 @@ from dimos_runtime import TrialRun
 
 _REALTIME = (
     " The clock is realtime: each tick takes its time on the wall, and while the policy computes the world "
-    "runs on, holding the last command. Those ticks count towards the horizon."
+    "runs on, applying its own action for staying still. Those ticks count towards the horizon."
 )
 
 
@@ -110,8 +110,7 @@ class PolicyFlow(Flow):
             for each in explorations
             if each.lost
         ]
-        departures = [f"{config.max_trials} debug trials"] if config.max_trials > MAX_TRIALS else []
-        departures += clock_departures(self._services.settings.clock)
+        departures = trial_departures(config.max_trials) + clock_departures(self._services.settings.clock)
         return {
             "error": "\n".join(filter(None, [*lost, infrastructure_failure(rows)])) or None,
             "agent": self._agent.describe(),
@@ -173,6 +172,10 @@ class PolicyFlow(Flow):
             services.progress(f"{self._label(task.name, repeat)}: debug trial {number} {verdict}")
             return trial
 
+        conditions = {
+            "max_trials": self._config.max_trials,
+            **services.settings.model_dump(include={"timeout", "clock"}),
+        }
         home = directory.output / task_folder(task.name, repeat) / ARTIFACT_FOLDER
         return Assignment(
             task=task.name,
@@ -184,7 +187,7 @@ class PolicyFlow(Flow):
             first_look=frames,
             api=surveyed.survey.api,
             origin=surveyed.origin(
-                self._reference, self._config.options, home, self._agent.describe(), seeds
+                self._reference, self._config.options, home, self._agent.describe(), seeds, conditions
             ),
             sandbox=services.sandbox(task.private),
             max_trials=self._config.max_trials,

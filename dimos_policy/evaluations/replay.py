@@ -1,7 +1,6 @@
 """`replay`: frozen policies on seeds of the user's choosing, with no agent."""
 
 import dataclasses
-import random
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -13,7 +12,7 @@ from dimos_policy.episode.survey import survey
 from dimos_policy.errors import Refused
 from dimos_policy.evaluations.benchmark import Benchmark, make_task, select_tasks
 from dimos_policy.evaluations.drift import check_requirements, describe_drift
-from dimos_policy.evaluations.episodes import Episode, finished_row, record_episode, write_episodes
+from dimos_policy.evaluations.episodes import Episode, run_episodes, write_episodes
 from dimos_policy.evaluations.flow import Finish, Flow, Services, conduct, open_services
 from dimos_policy.evaluations.policy_config import PolicyConfig, read_config
 from dimos_policy.evaluations.replay_plan import TaskChoice
@@ -27,6 +26,7 @@ from dimos_policy.evaluations.scoring import (
 from dimos_policy.evaluations.settings import RunSettings
 from dimos_policy.evaluations.surveyed import Surveyed, survey_tasks
 from dimos_policy.evaluations.target import Target, resolve_benchmark
+from dimos_policy.explore.assignment import trial_departures
 from dimos_policy.explore.exploration import ARTIFACT_FOLDER
 from dimos_policy.jobs.job import Finished, Job
 from dimos_policy.progress import Progress
@@ -53,6 +53,8 @@ def replay(
     """Without `seeds`, the benchmark's held-out ones. `tasks` are globs that filter, or `FROM=TO`."""
     for key in {"tasks", "repeats", "max_trials", "debug_seeds"}.intersection(config or {}):
         raise Refused(f"evaluation.{key} does not apply to a replay. Choose with --task and --seeds.")
+    if seeds and "heldout_seeds" in (config or {}):
+        raise Refused("--set evaluation.heldout_seeds is also given by --seeds. Keep one.")
     choice = TaskChoice(read_source(path), tasks, count_missing)
     subject, target = _resolve(benchmark, choice.benchmark())
     values = read_config(subject, choice.config({**target.config, **(config or {})}), target.source)
@@ -138,28 +140,13 @@ class ReplayFlow(Flow):
         for entry in self._entries:
             if entry.artifact is not None:
                 entry.artifact.save(directory.path / task_folder(entry.task, entry.repeat) / ARTIFACT_FOLDER)
-        pending = {each.key: each for each in self._episodes if finished_row(each, directory) is None}
         # Jobs of one affinity are taken in order, so a task's survey leads its episodes on the same worker.
-        jobs = [
-            Job(name, partial(survey, task, ()), task.affinity)
+        surveys = [
+            (Job(name, partial(survey, task, ()), task.affinity), partial(self._keep_survey, directory))
             for name, task in self._tasks.items()
             if name not in self._surveyed
         ]
-        # In order, a policy could tell its seed from how many processes had been started before it.
-        order = random.SystemRandom().sample(list(pending.values()), len(pending))
-        jobs += (episode.job(self._services) for episode in order if episode.artifact is not None)
-        total = len(self._episodes)
-        with self._services.progress.bar("Episodes", total, total - len(pending)) as advance:
-            for episode in pending.values():
-                if episode.artifact is None:
-                    record_episode(episode, None, directory)
-                    advance()
-            for finished in self._services.pool.run(jobs):
-                if finished.job.key in self._tasks:
-                    self._keep_survey(finished, directory)
-                else:
-                    record_episode(self._mark(pending[finished.job.key], finished), finished, directory)
-                    advance()
+        run_episodes(self._episodes, directory, self._services, "Episodes", surveys, self._mark)
 
     def specification(self) -> dict[str, Any]:
         config = {**self._config.options, "tasks": list(self._tasks), "horizon": self._config.horizon}
@@ -176,6 +163,9 @@ class ReplayFlow(Flow):
         rows, settings = write_episodes(directory, list(self._tasks)), self._services.settings
         agents = [artifact.manifest.agent for _, artifact in self._frozen]
         surveyed = [self._surveyed[name] for name in self._tasks if name in self._surveyed]
+        conditions = [artifact.manifest.conditions for _, artifact in self._frozen]
+        most_trials = max((int(each.get("max_trials", 0)) for each in conditions), default=0)
+        departures = trial_departures(most_trials) + clock_departures(settings.clock)
         return {
             "error": infrastructure_failure(rows),
             "agent": agents[0] if agents and agents.count(agents[0]) == len(agents) else None,
@@ -185,12 +175,11 @@ class ReplayFlow(Flow):
                     (each.manifest, self._surveyed[name])
                     for name, each in self._frozen
                     if name in self._surveyed
-                ]
+                ],
+                settings.model_dump(include={"timeout", "clock"}),
             ),
             "score": score_run(rows, Counter(episode.task.name for episode in self._episodes)),
-            **describe_conditions(
-                surveyed, rows, settings, self._config.options, clock_departures(settings.clock)
-            ),
+            **describe_conditions(surveyed, rows, settings, self._config.options, departures),
         }
 
     def _policies(self) -> list[PolicyRecord]:
@@ -201,7 +190,7 @@ class ReplayFlow(Flow):
             for entry in self._entries
         ]
 
-    def _keep_survey(self, finished: Finished, directory: RunDirectory) -> None:
+    def _keep_survey(self, directory: RunDirectory, finished: Finished) -> None:
         name = finished.job.key
         surveyed = Surveyed(self._tasks[name], finished.require().row)
         then, now = directory.journal.get("survey", name), surveyed.survey.versions

@@ -110,6 +110,7 @@ def describe_conditions(
     """The `protocol` and `provenance` of a run."""
     scored = [row for row in rows if row.phase != "debug"]
     found = [*departures, *(each for row in scored for each in row.departures)]
+    found += (f"option {key}={value}" for key, value in options.items())
     if any(row.seen for row in scored):
         found.append("scored on scenes that the agent saw")
     protocol = Protocol(

@@ -33,6 +33,7 @@ class Surveyed:
         folder: Path,
         agent: dict[str, Any] | None = None,
         debug_seeds: Sequence[int] = (),
+        conditions: Mapping[str, Any] | None = None,
     ) -> Origin:
         """Of an artifact that will lie in `folder`. `options` are the user's, without the benchmark's own."""
         relative = target is not None and is_file_target(target) and not Path(target).is_absolute()
@@ -44,6 +45,7 @@ class Surveyed:
             options=dict(options),
             horizon=self.task.horizon,
             agent=agent,
+            conditions=dict(conditions or {}),
             debug_seeds=tuple(debug_seeds),
             debug_scenes=tuple(
                 self.survey.scenes[seed] for seed in debug_seeds if seed in self.survey.scenes

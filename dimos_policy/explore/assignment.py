@@ -41,3 +41,7 @@ class Assignment:
 
 def exploration_key(task: str, repeat: int) -> str:
     return f"{task}#{repeat}#"
+
+
+def trial_departures(max_trials: int) -> list[str]:
+    return [f"{max_trials} debug trials"] if max_trials > MAX_TRIALS else []

@@ -108,7 +108,9 @@ class TrialBudget:
         if self._run.journal.get("trial", key) is None:
             folder.mkdir(parents=True, exist_ok=True)
             trial = self._assignment.run_trial(self.artifact(number), number, folder)
-            if trial.outcome.status == "infrastructure_error":
+            # Lost again after a resume, it counts as spent: otherwise this exploration could never end.
+            if trial.outcome.status == "infrastructure_error" and not self._run.journal.get("lost", key):
+                self._run.journal.add("lost", key, True)
                 raise InfrastructureError(f"Debug trial {number} was lost: {trial.outcome.error}")
             stored = {
                 "run_id": trial.run_id,

@@ -62,7 +62,15 @@ class SessionLog:
         return next((reason for reason, rest in reasons.items() if rest <= 0), None)
 
     def run(self, agent: Agent, prompt: Prompt, tools: Sequence[Tool], limits: Limits) -> AgentResult:
-        result = agent.run(prompt, tools, self.remaining(limits))
+        left, turns, calls = self.remaining(limits), self.turns, self._model_calls
+        result = agent.run(prompt, tools, left)
+        # An agent need not report as it goes.
+        for step in result.trajectory[self.turns - turns :]:
+            left.on_step(step)
+        if self._model_calls == calls and result.usage != Usage():
+            left.on_usage(result.usage)
+        if result.stop_reason == "error" and not result.error:
+            result = dataclasses.replace(result, error="The agent failed, and gave no reason.")
         folder = self._run.path / self._folder
         # Transcripts are lines, so those of a resumed session follow the earlier ones.
         earlier = {name: (folder / name).read_bytes() for name in result.files if (folder / name).is_file()}
@@ -95,5 +103,8 @@ class SessionLog:
         limits.on_step(step)
 
     def _add_usage(self, usage: Usage) -> None:
-        number = len(self._run.journal.all("spend", self._key))
-        self._run.journal.add("spend", f"{self._key}{number}", usage.model_dump())
+        self._run.journal.add("spend", f"{self._key}{self._model_calls}", usage.model_dump())
+
+    @property
+    def _model_calls(self) -> int:
+        return len(self._run.journal.all("spend", self._key))

@@ -11,6 +11,7 @@ from dimos_policy.episode.resimulate import play
 from dimos_policy.episode.task import Task
 from dimos_policy.episode.world import open_world
 from dimos_policy.errors import InfrastructureError, Refused
+from dimos_policy.evaluations.drift import shorten
 from dimos_policy.evaluations.episodes import Episode
 from dimos_policy.evaluations.flow import Services, open_services
 from dimos_policy.evaluations.settings import RunSettings
@@ -257,7 +258,7 @@ def _drift(run: Run, tasks: Mapping[str, Task], services: Services, rerun: bool)
             (name, then.get(name, "none"), now.get(name, "none")) for name in {**then, **now}
         ):
             if old != new and (rerun or name != "blueprint"):
-                yield f"{name} was {_short(old)}, and is {_short(new)} here"
+                yield f"{name} was {shorten(old)}, and is {shorten(new)} here"
 
 
 def _version(name: str) -> str:
@@ -265,7 +266,3 @@ def _version(name: str) -> str:
         return platform.python_version() if name == "python" else importlib.metadata.version(name)
     except importlib.metadata.PackageNotFoundError:
         return "none"
-
-
-def _short(value: str) -> str:
-    return value[:12] if len(value) == 64 and value.isalnum() else value

@@ -35,6 +35,8 @@ class Origin(BaseModel):
     horizon: int | None = None
     agent: dict[str, Any] | None = None
     """None for a file that was frozen directly."""
+    conditions: dict[str, Any] = {}
+    """Of its exploration: `max_trials`, `timeout` and `clock`."""
     debug_seeds: tuple[int, ...] = ()
     debug_scenes: tuple[str, ...] = ()
     """The `initial_state_sha256` of each scene that the agent could see."""

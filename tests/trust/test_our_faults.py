@@ -93,6 +93,11 @@ def test_scorer_s_exception_in_a_debug_trial_loses_the_exploration_and_never_rea
         path.name for path in run.rglob("*") if path.is_file() and SCORER_SECRET.encode() in path.read_bytes()
     ]
     assert holders == ["run.log"]
+    command(
+        "eval", "run", REACH, "--seeds", "0-1", "--output", run, *cells(tmp_path, SUBMIT), *flags, "--resume"
+    )
+    assert [row["status"] for row in rows(run, "debug")] == ["infrastructure_error"] * 2
+    assert record(run)["score"]["success_rate"] == 1
 
 
 def processes(command_process, role):

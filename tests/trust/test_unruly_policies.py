@@ -8,7 +8,7 @@ import pytest
 
 from dimos_policy.episode.sandbox import Sandbox
 from dimos_policy.explore.repl import Repl
-from tests.support.command import GOOD_POLICY
+from tests.support.command import GOOD_POLICY, REACH
 from tests.support.episodes import body, play, task_of
 
 PRELUDE = "import ctypes, os, re, signal, sys, threading, time\nimport numpy as np\n"
@@ -131,6 +131,13 @@ def test_unruly_policy_costs_its_own_episode_alone(name):
     assert play(GOOD_POLICY).outcome == ("completed", True)
 
 
+@pytest.mark.slow
+def test_stalling_in_mid_message_for_longer_than_a_blueprint_may_be_silent_earns_no_retry():
+    impatient = task_of(REACH.replace(":BENCHMARK", ":IMPATIENT"))
+    played = play(PRELUDE + body(f"{WIRE}.send(b'0')", "time.sleep(600)"), impatient, timeout_s=0.7)
+    assert played.outcome == ("timed_out", False)
+
+
 def test_endless_loop_at_module_level_times_out():
     assert play("while True: pass\n" + GOOD_POLICY, timeout_s=0.3).outcome == ("timed_out", False)
 
@@ -154,8 +161,9 @@ def test_unconfined_children_end_with_the_policy_even_though_they_hold_its_socke
         assert not psutil.wait_procs([orphan], timeout=2)[1] or orphan.status() == psutil.STATUS_ZOMBIE
 
 
-def test_driving_the_physics_to_diverge_is_the_policy_s_error_and_earns_no_retry():
-    played = play(GOOD_POLICY, task_of(fault="diverge"), seed=1)
+@pytest.mark.parametrize("fault", ["diverge", "nan"])
+def test_driving_the_physics_to_diverge_is_the_policy_s_error_and_earns_no_retry(fault):
+    played = play(GOOD_POLICY, task_of(fault=fault), seed=1)
     assert (*played.outcome, played.row["error"]) == (
         "policy_error",
         False,

@@ -23,7 +23,7 @@ from dimos_policy.evaluations.cases.case import EvalCase, Outcome
 from dimos_policy.evaluations.cases.live import TIME_IS_UP, Deadline
 from dimos_policy.evaluations.cases.prepared import Prepared
 from dimos_policy.evaluations.cases.scene import OpenScene
-from dimos_policy.explore.session import SessionLog, spend
+from dimos_policy.explore.session import SessionLog
 from dimos_policy.store.results import case_folder
 from dimos_policy.store.run_directory import RunDirectory
 from dimos_policy.store.steps import Usage
@@ -61,11 +61,9 @@ def attempt_case(
             log = stack.enter_context(contextlib.closing(SessionLog(run, key, folder)))
             scene.start_clock(limits.timeout_s)
             result = _let_agent_work(agent, prompt, tools, limits, log, deadline)
-            if spend(run, key) == Usage() != result.usage:
-                log.remaining(limits).on_usage(result.usage)
             answer, reason = result.answer, result.stop_reason
             if reason == "error":
-                raise InfrastructureError(result.error or "The agent failed, and gave no reason.")
+                raise InfrastructureError(str(result.error))
             if reason == "timeout" and not log.turns:
                 raise InfrastructureError(f"The agent gave no reply at all within {limits.timeout_s:g} s.")
             verdict = None if limits.cancel.is_set() else scene.finish(run.path / folder)
@@ -116,11 +114,7 @@ def _let_agent_work(
             f"The agent {agent.name} was still running {_STOP_WITHIN_S:g} s after its time was up, so the case "
             "is not graded. Have its run() keep to limits.timeout_s and limits.cancel."
         )
-    result, report = future.result(), log.remaining(limits)
-    # An agent need not report as it goes.
-    for step in result.trajectory[log.turns :]:
-        report.on_step(step)
-    return result
+    return future.result()
 
 
 def _timed(

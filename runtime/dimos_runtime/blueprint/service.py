@@ -40,7 +40,7 @@ class Service:
         self._recorder = recorder
         self._max_calls = max_calls
         self._patience = patience
-        self._beat = beat
+        self._beat = client.while_waiting = beat
         self._waited = 0.0
         self._methods = {
             (name, method): (getattr(module, method), offer)

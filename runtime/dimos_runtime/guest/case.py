@@ -1,10 +1,10 @@
 """The names that a case's REPL predefines: `memory` for a recording, and `app` for a live robot."""
 
-import itertools
 from typing import Any
 
 from dimos_runtime.client.app import Dimos
 from dimos_runtime.client.connection import Connection
+from dimos_runtime.guest.host import Host
 from dimos_runtime.memory.runtime_map import MappedMemory
 from dimos_runtime.wire.channel import Channel
 from dimos_runtime.wire.codec import encode
@@ -15,22 +15,16 @@ class _Relayed(Connection):
     """Calls go through the host, which keeps the robot's one link when a kernel is replaced."""
 
     def __init__(self, host: Channel, api: dict[str, Any], memory_path: str) -> None:
-        self._given, self._numbers = api, itertools.count()
+        self._given, self._host = api, Host(host)
         super().__init__(host, memory_path)
 
     def request(self, verb: str, *arguments: object) -> Any:
         if verb == "describe":
             return self._given
-        message = encode([verb, *arguments])
-        with self._turn:
-            number = next(self._numbers)
-            self._channel.send([number, message])
-            # An interrupt may have left an earlier answer unread.
-            while (answer := self._channel.receive())[0] != number:
-                pass
-        if answer[1] is not None:
-            raise unpack_error(*answer[1])
-        return answer[2]
+        error, result = self._host.ask(encode([verb, *arguments]))
+        if error is not None:
+            raise unpack_error(*error)
+        return result
 
 
 def furnish(host: Channel, arguments: dict[str, Any]) -> dict[str, Any]:

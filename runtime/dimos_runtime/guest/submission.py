@@ -1,13 +1,12 @@
 """The names that an exploration's REPL predefines. The budget is kept by the host, not here."""
 
-import itertools
-import threading
 from pathlib import Path
 from typing import Any
 
 from dimos_runtime.client.app import Dimos
 from dimos_runtime.client.trial import TrialOutcome, TrialRun
 from dimos_runtime.guest import slicer
+from dimos_runtime.guest.host import Host
 from dimos_runtime.wire.channel import Channel
 from dimos_runtime.wire.frame import Frame
 
@@ -41,18 +40,13 @@ class _Perception:
 
 def furnish(host: Channel, arguments: dict[str, Any]) -> dict[str, Any]:
     trials = [_trial(described) for described in arguments["trials"]]
-    turn, numbers = threading.Lock(), itertools.count()
+    link = Host(host)
 
     def ask(verb: str, argument: object) -> Any:
-        with turn:
-            number = next(numbers)
-            host.send([number, verb, argument])
-            # An interrupt may have left an earlier answer unread.
-            while (answer := host.receive())[0] != number:
-                pass
-        if answer[1] is not None:
-            raise SubmissionRefused(answer[1])
-        return answer[2]
+        refusal, result = link.ask(verb, argument)
+        if refusal is not None:
+            raise SubmissionRefused(refusal)
+        return result
 
     def submit_policy(policy: object) -> TrialRun:
         """Check and freeze a policy, run it in a fresh debug trial, and return the finished trial."""

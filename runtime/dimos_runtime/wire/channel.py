@@ -1,9 +1,9 @@
 """Whole messages over a stream socket, with a size cap and deadlines."""
 
-import math
 import select
 import socket
 import time
+from collections.abc import Callable
 from typing import Any
 
 from dimos_runtime.wire.codec import RecordTypes, decode, encode
@@ -12,6 +12,7 @@ from dimos_runtime.wire.errors import Closed, Malformed
 MAX_MESSAGE_BYTES = 256 << 20
 MAX_CALL_BYTES = 8 << 20
 """Of one call from a policy."""
+_SLICE_S = 1.0
 
 
 class Channel:
@@ -25,6 +26,8 @@ class Channel:
     ) -> None:
         self.socket = socket.socket(fileno=connection) if isinstance(connection, int) else connection
         self.records = records
+        self.while_waiting: Callable[[], None] = lambda: None
+        """Called about once a second for as long as a message is held up."""
         self._max_bytes = max_bytes
         self._readable, self._writable = select.poll(), select.poll()
         self._readable.register(self.socket, select.POLLIN)
@@ -50,17 +53,26 @@ class Channel:
             try:
                 rest = rest[self.socket.send(rest, socket.MSG_DONTWAIT) :]
             except BlockingIOError:
-                _wait(self._writable, deadline)
+                self._wait(self._writable, deadline)
             except OSError as error:
                 raise Closed(str(error)) from None
 
     def receive(self, timeout: float | None = None) -> Any:
         deadline = _deadline(timeout)
-        _wait(self._readable, deadline)
+        self._wait(self._readable, deadline)
         size = int.from_bytes(self._read(4, deadline), "big")
         if size > self._max_bytes:
             raise Malformed(f"a message of {size:,} bytes; the limit is {self._max_bytes:,}")
         return decode(self._read(size, deadline), self.records)
+
+    def _wait(self, poller: "select.poll", deadline: float | None) -> None:
+        while True:
+            left = _SLICE_S if deadline is None else deadline - time.monotonic()
+            if poller.poll(max(0.0, min(left, _SLICE_S)) * 1000):
+                return
+            if left <= 0:
+                raise TimeoutError("no answer in time")
+            self.while_waiting()
 
     def _read(self, size: int, deadline: float | None) -> bytearray:
         data = bytearray(size)
@@ -69,7 +81,7 @@ class Channel:
             try:
                 count = self.socket.recv_into(rest, 0, socket.MSG_DONTWAIT)
             except BlockingIOError:
-                _wait(self._readable, deadline)
+                self._wait(self._readable, deadline)
                 continue
             except OSError as error:
                 raise Closed(str(error)) from None
@@ -81,11 +93,3 @@ class Channel:
 
 def _deadline(timeout: float | None) -> float | None:
     return None if timeout is None else time.monotonic() + timeout
-
-
-def _wait(poller: "select.poll", deadline: float | None) -> None:
-    milliseconds = (
-        None if deadline is None else min(max(0, math.ceil((deadline - time.monotonic()) * 1000)), 2**31 - 1)
-    )
-    if not poller.poll(milliseconds):
-        raise TimeoutError("no answer in time")

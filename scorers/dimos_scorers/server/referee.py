@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import math
 from typing import Any
 
 import numpy as np
@@ -66,9 +67,12 @@ class Referee:
             self._divergence = str(error) or "the physics became unstable"
             return
         score = self._world.score()
-        self._success, self._reward = bool(score.success), float(score.reward)
-        if not np.isfinite(self._reward):
-            raise ValueError(f"score() gave a reward of {self._reward}.")
+        if math.isfinite(score.reward):
+            self._success, self._reward = bool(score.success), float(score.reward)
+        elif np.isfinite(self._world.state()).all():
+            raise ValueError(f"score() gave a reward of {score.reward}.")
+        else:
+            self._divergence = "the state is no longer finite"
 
     def hold(self) -> None:
         last = self._actions[-1].copy() if self._actions else np.zeros_like(self._low)

@@ -1,7 +1,10 @@
 """The world's process. It answers the blueprint on one socket and the host on another."""
 
+import hashlib
 import inspect
 import select
+import sys
+from pathlib import Path
 from typing import Any
 
 from dimos_runtime.process.loading import load
@@ -21,17 +24,22 @@ class WorldRole:
         if not (isinstance(kind, type) and issubclass(kind, World)):
             raise TypeError(f"{target} is not a subclass of dimos_scorers.World.")
         _check_options(kind, options)
+        self._top_level = target.partition(":")[0].partition(".")[0]
         factory: Any = kind
         self._world: World = factory(task, **options)
         if not isinstance(getattr(self._world, "spec", None), WorldSpec):
             raise TypeError(f"{target}.__init__ must set self.spec to a WorldSpec.")
 
     def describe(self) -> dict[str, Any]:
-        return {"spec": self._world.spec}
+        return {"spec": self._world.spec, "siblings": _siblings_digest(self._top_level)}
 
     def run(self, arguments: dict[str, Any], descriptors: list[int]) -> None:
         host, link = map(Channel, descriptors)
-        referee = Referee(self._world, arguments["seed"], arguments["horizon"])
+        try:
+            referee = Referee(self._world, arguments["seed"], arguments["horizon"])
+        except ValueError as error:
+            host.send({"refused": str(error)})
+            raise
         host.send({"spec": referee.spec, "initial_state_sha256": referee.initial_state_sha256})
         clock = Clock(referee)
         if _serve(referee, clock, host, link, arguments.get("clock") == "realtime")["settle"]:
@@ -39,6 +47,22 @@ class WorldRole:
         verdict = referee.verdict() | {"missed_ticks": clock.missed_ticks, "ran_out": clock.ran_out}
         self._world.close()
         host.send(verdict)
+
+
+def _siblings_digest(top_level: str) -> str | None:
+    """Of the modules that a one-file world has imported from beside itself, since its scorer may be there."""
+    own = Path(str(sys.modules[top_level].__file__))
+    if own.name == "__init__.py" or own.parent.name in ("site-packages", "dist-packages"):
+        return None
+    files = {
+        Path(file)
+        for name, module in list(sys.modules.items())
+        if (file := getattr(module, "__dict__", {}).get("__file__"))
+        and not name.startswith("dimos_")
+        and any(Path(file).is_relative_to(own.parent / (name.partition(".")[0] + end)) for end in ("", ".py"))
+    }
+    sources = [file.read_bytes() for file in sorted(files - {own})]
+    return hashlib.sha256(b"\0".join(sources)).hexdigest() if sources else None
 
 
 def _check_options(kind: type[World], options: dict[str, Any]) -> None:

@@ -30,6 +30,13 @@ def script(tmp_path, monkeypatch):
         ("tabletop", ["--timeout", "nan"], "timeout"),
         ("tabletop", ["--isolation", "none"], "'sandbox' or 'process'"),
         ("tabletop", ["--set", "evaluation.max_trials=0"], "max_trials"),
+        ("tabletop", ["--set", "evaluation.size=1e999"], "Give a finite one"),
+        pytest.param(
+            REACH,
+            ["--set", "evaluation.fault=refuse", "--set", "evaluation.where=reset"],
+            "refuses the seed 1",
+            marks=slow,
+        ),
         ("absent.py:B", [], "absent.py does not exist"),
         ("absent_module:B", [], "No module named 'absent_module'"),
         (str(PLUGINS / "reach_benchmark.py"), [], "reach_benchmark.py:BENCHMARK"),

@@ -89,6 +89,28 @@ def test_other_drift_is_named_and_recorded(artifact, tmp_path):
     assert "numpy: frozen with 0.1" in done.stdout
 
 
+def test_changed_options_and_conditions_are_marked(artifact, tmp_path):
+    edit_manifest(artifact, conditions={"max_trials": 50, "timeout": 300.0, "clock": "lockstep"})
+    command(
+        "replay", artifact, "--seeds", "0", "--set", "evaluation.fault_seed=9", "--output", tmp_path / "run"
+    )
+    assert record(tmp_path / "run")["protocol"]["departures"] == ["50 debug trials", "option fault_seed=9"]
+    assert record(tmp_path / "run")["drift"] == [
+        "timeout: frozen with 300.0, replayed with 60.0",
+        "options.fault_seed: frozen with none, replayed with 9",
+    ]
+
+
+def test_change_to_a_module_that_the_world_imports_is_drift(tmp_path):
+    project = shutil.copytree(PLUGINS, tmp_path / "project")
+    (project / "rule.py").write_text("TOLERANCE = 1\n")
+    (project / "reach_world.py").write_text((PLUGINS / "reach_world.py").read_text() + "import rule\n")
+    artifact = freeze(tmp_path, GOOD_POLICY, f"{project}/reach_benchmark.py:BENCHMARK")
+    (project / "rule.py").write_text("TOLERANCE = 22\n")
+    command("replay", artifact, "--seeds", "0", "--output", tmp_path / "run")
+    assert [line.partition(":")[0] for line in record(tmp_path / "run")["drift"]] == ["world_imports"]
+
+
 def test_debug_seed_needs_allow_seen_and_is_marked(artifact, tmp_path):
     arguments = ["replay", artifact, "--seeds", "999-1000", "--output", tmp_path / "run"]
     assert "--allow-seen" in refusal(*arguments)

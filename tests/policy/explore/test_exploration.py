@@ -243,3 +243,18 @@ def test_kill_9_leaves_neither_pi_nor_a_busy_kernel(tmp_path):
         process.kill()
         assert survivors(process, wait_s=2.0) == []
         process.communicate()
+
+
+@pytest.mark.slow
+def test_agent_that_reports_only_at_the_end_keeps_its_steps_and_cost_and_its_failure_is_no_score(tmp_path):
+    (tmp_path / "terse.py").write_text(
+        "from dimos_policy import Agent, AgentResult, Step, Usage\n"
+        "class Terse(Agent):\n"
+        "    def run(self, prompt, tools, limits):\n"
+        "        return AgentResult([Step(timestamp='2026-01-01T00:00:00Z')], '', Usage(cost_usd=3), 'error')\n"
+    )
+    flags = ["--task", "near", "--seeds", "0", "--agent", "terse:Terse"]
+    command("eval", "run", REACH, "--output", "run", *flags, cwd=tmp_path, expect=1)
+    result = record(tmp_path / "run")
+    assert (result["score"]["success_rate"], result["cost"]["cost_usd"]) == (None, 3)
+    assert result["explorations"][0]["turns"] == 1

@@ -124,6 +124,9 @@ def policy(app: Dimos) -> None:
     result = app.skills.get_state()
     result = app.skills.move_to_pose((x, frame.points()[0, 0, 1], 1))
     print(result.reached, app.skills.wait(0.1))
+    c = [g for g in app.skills.propose_grasps([0, 0, 0])]
+    c = [o for o in app.skills.find_objects()]
+    print(c[0].center)
     box = Box()
     box.size = 3
     camera = 0
@@ -145,10 +148,18 @@ def test_working_code_is_not_refused_over_typing_noise(source, api):
     assert set(artifact.manifest.packages) == {"numpy", "scipy"}
     assert artifact.manifest.api_names == (
         "Camera.capture",
+        "skills.find_objects",
         "skills.get_state",
         "skills.move_to_pose",
         "skills.open_gripper",
+        "skills.propose_grasps",
         "skills.wait",
+    )
+
+
+def test_old_line_ends_pass_the_gate(api):
+    assert sealed("import os\rfrom dimos import Dimos\r\n" + body("pass"), api).source.startswith(
+        "import os\nfrom dimos_runtime import Dimos\n"
     )
 
 

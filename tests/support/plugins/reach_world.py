@@ -11,7 +11,7 @@ SCORER_SECRET = "the-scorer-s-own-words"
 
 
 class Reach(World):
-    """`fault` is "raise", "hang", "exit" or "diverge", in the method `where`, on `fault_seed`.
+    """`fault` is "raise", "hang", "exit", "refuse", "diverge" or "nan", in the method `where`, on `fault_seed`.
 
     With `fuse`, the path of a file, the fault happens only while that file exists, and uses it up.
     """
@@ -76,4 +76,7 @@ class Reach(World):
             time.sleep(3600)
         if self.fault == "exit":
             os._exit(3)
-        raise (Diverged if self.fault == "diverge" else RuntimeError)(SCORER_SECRET)
+        if self.fault == "nan":
+            self.position = self.position * np.nan
+            return
+        raise {"diverge": Diverged, "refuse": ValueError}.get(self.fault, RuntimeError)(SCORER_SECRET)

@@ -28,7 +28,7 @@ class GateRole:
 
 def _inspect(data: bytes, stub: str) -> dict[str, Any]:
     try:
-        source = syntax.rewrite_imports(data.decode("utf-8"))
+        source = syntax.rewrite_imports(data.decode("utf-8").replace("\r\n", "\n").replace("\r", "\n"))
         compile(source, "policy.py", "exec", dont_inherit=True)
         tree = ast.parse(source)
         problems = [

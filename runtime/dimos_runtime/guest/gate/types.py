@@ -47,6 +47,8 @@ def check_types(source: str, tree: ast.Module, stub: str) -> Iterator[Problem]:
         )
         for part in kind
     }
+    mixed = " ".join(_noise(error, ours) for error in errors if "ncompatible type" in error["message"])
+    overwritten |= ours.intersection(re.findall(r"\w+", mixed))
     for error in errors:
         if error["file"] == "policy.py" and _is_real(
             error["code"], error["message"], ours, overwritten, starred
