@@ -20,7 +20,7 @@ def task_of(target=REACH, name="near", horizon=None, **options):
 
 
 def ungated(source, imports=()):
-    """An artifact that skipped the gate, as one made by hand would."""
+    """An artifact that skipped the gate, as a forged one would."""
     files = {"policy.py": f"from dimos_runtime import Dimos\n{source}".encode()}
     manifest = Manifest(
         benchmark="reach",

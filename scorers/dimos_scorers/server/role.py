@@ -113,8 +113,10 @@ def _answer(referee: Referee, clock: Clock, verb: str, argument: Any) -> Any:
             return _standing(referee)
     if verb == "step":
         referee.step(argument)
-    else:
+    elif verb == "hold":
         referee.hold()
+    else:
+        raise LookupError(f"A world answers sense, render, step and hold, and not {verb!r}.")
     standing = _standing(referee)
     clock.finish_tick()
     return standing
