@@ -89,7 +89,7 @@ def _workshop(progress: Callable[[str], None]) -> Iterator[Path]:
 
 def _install(scratch: Path, progress: Callable[[str], None]) -> None:
     has_node, has_pi = (finding.ok for finding in findings())
-    if not has_node or not (has_pi or _npm(find_node())):
+    if not has_node or not (has_pi or npm_command(find_node())):
         progress("Installing Node.")
         _publish(_fetch_node(scratch), node_dir(), scratch)
     node = find_node()
@@ -144,7 +144,7 @@ def _node_sources(scratch: Path) -> Iterator[tuple[list[str], Path]]:
         yield [micromamba, "create", "--yes", "-p", str(prefix), "-c", "conda-forge", NODE_CONDA], prefix
 
 
-def _npm(node: Node) -> list[str]:
+def npm_command(node: Node) -> list[str]:
     """The command for npm, or an empty list. The wheel's `bin/npm` is a copy that cannot find its library."""
     bundled = node.path.parents[1] / "lib/node_modules/npm/bin/npm-cli.js"
     if bundled.is_file():
@@ -162,7 +162,7 @@ def _fetch_pi(node: Node, folder: Path) -> Path:
     options = ["--ignore-scripts", "--no-audit", "--no-fund", "--no-update-notifier"]
     path = os.pathsep.join([str(node.path.parent), os.environ.get("PATH", os.defpath)])
     try:
-        _run([*_npm(node), "ci", *options], folder, {**os.environ, "PATH": path})
+        _run([*npm_command(node), "ci", *options], folder, {**os.environ, "PATH": path})
     except InfrastructureError as failure:
         raise InfrastructureError(
             f"Could not install Pi {PI_VERSION}.\n{failure}\n"
