@@ -250,6 +250,7 @@ def test_agent_that_reports_only_at_the_end_keeps_its_steps_and_cost_and_its_fai
     (tmp_path / "terse.py").write_text(
         "from dimos_policy import Agent, AgentResult, Step, Usage\n"
         "class Terse(Agent):\n"
+        "    name = 'terse'\n"
         "    def run(self, prompt, tools, limits):\n"
         "        return AgentResult([Step(timestamp='2026-01-01T00:00:00Z')], '', Usage(cost_usd=3), 'error')\n"
     )

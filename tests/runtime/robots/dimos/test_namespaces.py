@@ -5,6 +5,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+from dimos_policy.jobs.environment import REPEATABLE
+
 SCRIPT = """
 import ctypes, json, os, socket, sys
 from pathlib import Path
@@ -38,9 +40,9 @@ os._exit(7)
 def test_ordinary_user_gets_a_private_network_with_multicast_and_keeps_the_episodes_folder():
     with tempfile.TemporaryDirectory(dir="/dev/shm") as folder, tempfile.NamedTemporaryFile(dir="/dev/shm"):
         os.chmod(folder, 0o777)
-        done = subprocess.run(
-            [sys.executable, "-c", SCRIPT, folder], capture_output=True, text=True, check=False
-        )
+        # As in a template: only a process with one thread can enter a user namespace.
+        command, environment = [sys.executable, "-c", SCRIPT, folder], os.environ | REPEATABLE
+        done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
         assert (done.returncode, done.stderr, os.listdir(folder)) == (7, "", ["recording"])
     seen = json.loads(done.stdout)
     assert seen.pop("network") != os.readlink("/proc/self/ns/net")
