@@ -1,9 +1,6 @@
 """The commands as functions. Where a command exits 2, these raise `Refused`."""
 
-import itertools
-import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -11,15 +8,15 @@ from dimos_policy.errors import InfrastructureError, Refused
 from dimos_policy.evaluations import freezing
 from dimos_policy.evaluations.replay import replay as replay_policies
 from dimos_policy.evaluations.run import Request, run_evaluation
-from dimos_policy.evaluations.settings import make_settings
-from dimos_policy.progress import Progress
+from dimos_policy.evaluations.settings import Clock, make_settings
+from dimos_policy.progress import LineProgress, Progress
 from dimos_policy.review.compare import Comparison, compare_runs
 from dimos_policy.review.export import export_table
 from dimos_policy.review.report import add_report, write_report
 from dimos_policy.review.run import PathLike, Run, load_run
 from dimos_policy.review.verify import Verification, verify_run
 from dimos_policy.seeds import parse_seeds
-from dimos_policy.store.records import RunRecord
+from dimos_policy.store.records import Isolation, RunRecord
 from dimos_policy.store.run_directory import RUN_FILE
 
 __all__ = [
@@ -49,20 +46,26 @@ def evaluate(
     agent: str = "pi",
     agent_settings: Mapping[str, Any] | None = None,
     config: Mapping[str, Any] | None = None,
+    workers: int | None = None,
+    timeout: float | None = None,
+    isolation: Isolation = "sandbox",
+    clock: Clock = "lockstep",
+    ray: str | None = None,
+    resume: bool = False,
     quiet: bool = False,
-    **settings: Any,
 ) -> Run:
     """`eval run`. `config` is `--set evaluation.KEY`, and `agent_settings` every other `--set`.
 
-    `settings` are `workers`, `timeout`, `isolation`, `clock`, `ray` and `resume`. A run that infrastructure
-    failed is published, and raises `InfrastructureError`.
+    A run that infrastructure failed is published, and raises `InfrastructureError`.
     """
     given = {"tasks": _list(tasks) or None, "heldout_seeds": _seeds(seeds), "repeats": repeats}
     values = dict(config or {})
     for key, value in given.items():
         if value is not None and values.setdefault(key, value) is not value:
             raise Refused(f"config has {key!r}, which is also given by an argument. Keep one.")
-    conditions = make_settings(**settings)
+    conditions = make_settings(
+        workers=workers, timeout=timeout, isolation=isolation, clock=clock, ray=ray, resume=resume
+    )
     request = Request(str(target), Path(output), agent, agent_settings or {}, values, conditions)
     return _published(run_evaluation(request, _progress(quiet), add_report), output)
 
@@ -75,7 +78,7 @@ def freeze_file(
     task: str | None = None,
     data: Sequence[PathLike] = (),
     config: Mapping[str, Any] | None = None,
-    isolation: Literal["sandbox", "process"] = "sandbox",
+    isolation: Isolation = "sandbox",
 ) -> Path:
     """`freeze`. Returns the artifact's folder."""
     files, conditions = [Path(each) for each in data], make_settings(isolation=isolation)
@@ -95,15 +98,22 @@ def replay(
     count_missing: bool = False,
     allow_seen: bool = False,
     config: Mapping[str, Any] | None = None,
+    workers: int | None = None,
+    timeout: float | None = None,
+    isolation: Isolation = "sandbox",
+    clock: Clock = "lockstep",
+    ray: str | None = None,
+    resume: bool = False,
     quiet: bool = False,
-    **settings: Any,
 ) -> Run:
     """Score an artifact, a run's policies or a folder of them. The rest is as for `evaluate`."""
     record = replay_policies(
         _path(policies),
         Path(output),
         _seeds(seeds),
-        make_settings(**settings),
+        make_settings(
+            workers=workers, timeout=timeout, isolation=isolation, clock=clock, ray=ray, resume=resume
+        ),
         _progress(quiet),
         allow_seen=allow_seen,
         benchmark=benchmark,
@@ -121,7 +131,7 @@ def verify(
     rerun: bool = False,
     benchmark: str | None = None,
     workers: int | None = None,
-    isolation: Literal["sandbox", "process"] = "sandbox",
+    isolation: Isolation = "sandbox",
     ray: str | None = None,
     quiet: bool = False,
 ) -> Verification:
@@ -188,22 +198,5 @@ def _seeds(seeds: Seeds | None) -> tuple[int, ...] | None:
         raise Refused(f"seeds: {error}") from None
 
 
-class _Lines(Progress):
-    """Plain lines, since a notebook's stderr is no terminal."""
-
-    def __call__(self, message: object) -> None:
-        print("".join(each for each in str(message) if each.isprintable() or each == "\n"), file=sys.stderr)
-
-    @contextmanager
-    def bar(self, label: str, total: int, done: int = 0) -> Iterator[Callable[[], None]]:
-        counter = itertools.count(done + 1)
-
-        def advance() -> None:
-            if (count := next(counter)) == total or count % max(25, total // 10) == 0:
-                self(f"{label}: {count}/{total}")
-
-        yield advance
-
-
 def _progress(quiet: bool) -> Progress:
-    return Progress() if quiet else _Lines()
+    return Progress() if quiet else LineProgress()

@@ -1,11 +1,21 @@
 """Telling a person how a run is going."""
 
+import itertools
+import re
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def printable(text: object) -> str:
+    """An agent's or a policy's words must not steer the terminal."""
+    return _CONTROL.sub("", str(text))
+
 
 class Progress:
-    """Silent. The command line overrides it."""
+    """Silent."""
 
     def __call__(self, message: object) -> None:
         """Report one line."""
@@ -14,3 +24,21 @@ class Progress:
     def bar(self, label: str, total: int, done: int = 0) -> Iterator[Callable[[], None]]:
         """Count finished jobs by calling what this yields."""
         yield lambda: None
+
+
+class LineProgress(Progress):
+    """Plain lines on stderr, for a log or a notebook."""
+
+    def __call__(self, message: object) -> None:
+        print(printable(message), file=sys.stderr, flush=True)
+
+    @contextmanager
+    def bar(self, label: str, total: int, done: int = 0) -> Iterator[Callable[[], None]]:
+        counter = itertools.count(done + 1)
+
+        def advance() -> None:
+            count = next(counter)
+            if total > 1 and (count == total or count % max(25, total // 10) == 0):
+                self(f"{label}: {count}/{total}")
+
+        yield advance

@@ -9,15 +9,14 @@ import typer
 
 from dimos_policy.errors import InfrastructureError, Refused
 
-# The modules that each command needs. Only those are imported, so that a small command starts fast.
+# The module that registers each command. Only that is imported, so that a small command starts fast.
 _MODULES = {
-    "demo": ("evaluate",),
-    "eval": ("evaluate",),
-    **dict.fromkeys(("freeze", "replay", "api"), ("policies",)),
-    "repl": ("repl",),
-    **dict.fromkeys(("report", "verify", "compare"), ("review",)),
-    "plugin": ("plugin",),
-    **dict.fromkeys(("setup", "doctor"), ("install",)),
+    **dict.fromkeys(("demo", "eval"), "evaluate"),
+    **dict.fromkeys(("freeze", "replay", "api"), "policies"),
+    "repl": "repl",
+    **dict.fromkeys(("report", "verify", "compare"), "review"),
+    "plugin": "plugin",
+    **dict.fromkeys(("setup", "doctor"), "install"),
 }
 
 
@@ -27,23 +26,8 @@ def build_app(command: str | None = None) -> typer.Typer:
         no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
     )
     app.callback()(_root)
-    everything = dict.fromkeys(name for names in _MODULES.values() for name in names)
-    for name in _MODULES.get(command or "", everything):
-        module = importlib.import_module(f"dimos_policy.cli.{name}")
-        if name == "evaluate":
-            evaluations = typer.Typer(
-                no_args_is_help=True, help="Run and list evaluations.", rich_markup_mode=None
-            )
-            app.command("demo")(module.demo)
-            app.add_typer(evaluations, name="eval")
-            evaluations.command("run")(module.run)
-            evaluations.command("list")(module.list_)
-            evaluations.command("space")(importlib.import_module("dimos_policy.cli.space").space)
-        elif name == "policies":
-            for each in ("freeze", "replay", "api"):
-                app.command(each)(getattr(module, each))
-        else:
-            module.register(app)
+    for name in [_MODULES[command]] if command in _MODULES else dict.fromkeys(_MODULES.values()):
+        importlib.import_module(f"dimos_policy.cli.{name}").register(app)
     return app
 
 

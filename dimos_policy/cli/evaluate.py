@@ -1,4 +1,4 @@
-"""`demo`, `eval run` and `eval list`."""
+"""`demo`, and the `eval` commands."""
 
 import dataclasses
 import json
@@ -11,14 +11,22 @@ from dimos_policy.builtin.demo import demo_request
 from dimos_policy.cli import options
 from dimos_policy.cli.summary import run_and_print
 from dimos_policy.cli.terminal import progress_for
+from dimos_policy.evaluations.adapters.flow import read_sample_config
 from dimos_policy.evaluations.run import Request, plan_evaluation, run_evaluation
 from dimos_policy.evaluations.settings import make_settings
 from dimos_policy.evaluations.target import list_evaluations
+from dimos_policy.install.space import space_adapter
+from dimos_policy.progress import Progress
 from dimos_policy.review.report import add_report
 
-_AGENTS = (
-    "pi, script, external, or your own as module:attr. For cases, also question_answer, blind and mcp_client."
-)
+
+def register(app: typer.Typer) -> None:
+    evaluations = typer.Typer(no_args_is_help=True, help="Run and list evaluations.", rich_markup_mode=None)
+    evaluations.command()(run)
+    evaluations.command("list")(list_)
+    evaluations.command()(space)
+    app.command()(demo)
+    app.add_typer(evaluations, name="eval")
 
 
 def demo(
@@ -31,7 +39,7 @@ def demo(
 ) -> None:
     """The whole loop with no key, on a scripted agent."""
     request = demo_request(output, make_settings(workers=workers, isolation=isolation, resume=resume))
-    run_and_print(lambda: run_evaluation(request, progress_for(quiet), add_report), request.output, as_json)
+    _carry_out(request, progress_for(quiet), as_json)
 
 
 def run(
@@ -48,16 +56,12 @@ def run(
         list[str] | None, typer.Option(help="Run a suite's cases that have any of these tags.")
     ] = None,
     limit: Annotated[int | None, typer.Option(metavar="N", help="Run a suite's first N such cases.")] = None,
-    agent: Annotated[str, typer.Option("--agent", "--agent.backend", help=_AGENTS)] = "pi",
+    agent: options.Agent = "pi",
     settings: options.Settings = None,
-    model: Annotated[str | None, typer.Option("--agent.model", help="By default, gpt-5.6-luna.")] = None,
-    thinking_level: Annotated[
-        str | None, typer.Option("--agent.thinking-level", help="By default, medium.")
-    ] = None,
-    api_key_env: Annotated[
-        str | None, typer.Option("--agent.api-key-env", help="The key's variable.")
-    ] = None,
-    base_url: Annotated[str | None, typer.Option("--agent.base-url", help="The provider's address.")] = None,
+    model: options.Model = None,
+    thinking_level: options.ThinkingLevel = None,
+    api_key_env: options.ApiKeyEnv = None,
+    base_url: options.BaseUrl = None,
     workers: options.Workers = None,
     timeout: options.Timeout = None,
     isolation: options.Isolation = None,
@@ -73,33 +77,88 @@ def run(
 ) -> None:
     """Let an agent explore each task, and score its frozen policy on held-out scenes. Or grade it on cases."""
     agent_settings, config = options.read_settings(settings)
-    agent_flags = {
-        "model": model,
-        "thinking_level": thinking_level,
-        "api_key_env": api_key_env,
-        "base_url": base_url,
-    }
-    target_flags = {
-        "tasks": task or None,
-        "tags": tags or None,
-        "limit": limit,
-        "repeats": repeats,
-        "heldout_seeds": None if seeds is None else options.read_seeds(seeds),
-    }
     request = Request(
         target,
         output,
         agent,
-        options.merge(agent_settings, agent_flags),
-        options.merge(config, target_flags, "evaluation."),
+        options.merge_agent(
+            agent_settings,
+            model=model,
+            thinking_level=thinking_level,
+            api_key_env=api_key_env,
+            base_url=base_url,
+        ),
+        options.merge_config(
+            config,
+            tasks=task or None,
+            tags=tags or None,
+            limit=limit,
+            repeats=repeats,
+            heldout_seeds=options.read_seeds(seeds),
+        ),
         make_settings(
             workers=workers, timeout=timeout, isolation=isolation, clock=clock, ray=ray, resume=resume
         ),
     )
-    if dry_run:
-        print(json.dumps(plan_evaluation(request, progress_for(quiet)), indent=2, default=str))
-    else:
-        run_and_print(lambda: run_evaluation(request, progress_for(quiet), add_report), output, as_json)
+    _carry_out(request, progress_for(quiet), as_json, dry_run)
+
+
+def space(
+    task: Annotated[
+        str, typer.Option(metavar="NAME", help="A question task, such as PTT_text or MRT_vision.")
+    ],
+    output: options.Output,
+    groups: Annotated[
+        int | None, typer.Option(metavar="N", help="Stimuli to sample, four questions each. By default, all.")
+    ] = None,
+    seed: Annotated[int | None, typer.Option(metavar="S", help="Of the sample. By default, drawn.")] = None,
+    tools: Annotated[
+        str | None, typer.Option(help='Pi\'s: "python_exec" by default, "shell", or "none" as in the paper.')
+    ] = None,
+    retries: Annotated[
+        int | None, typer.Option(metavar="N", help="Ask again when infrastructure loses a question (0).")
+    ] = None,
+    source: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="A clean checkout of SPACE. By default, fetched.")
+    ] = None,
+    data: Annotated[
+        Path | None, typer.Option(metavar="PATH", help="Its archive or folder. By default, fetched: 3.6 GB.")
+    ] = None,
+    agent: options.Agent = "pi",
+    settings: options.Settings = None,
+    model: options.Model = None,
+    thinking_level: options.ThinkingLevel = None,
+    api_key_env: options.ApiKeyEnv = None,
+    base_url: options.BaseUrl = None,
+    workers: Annotated[int | None, typer.Option(help="Questions at once. By default, one a core.")] = None,
+    isolation: options.Isolation = None,
+    resume: options.Resume = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Fetch and check all, and print the most it could spend.")
+    ] = False,
+    as_json: options.Json = False,
+    quiet: options.Quiet = False,
+) -> None:
+    """Put a task of Apple's SPACE benchmark to an agent, and score it with SPACE's own code."""
+    progress, (agent_settings, config) = progress_for(quiet), options.read_settings(settings)
+    agent_settings = options.merge_agent(
+        agent_settings,
+        model=model,
+        thinking_level=thinking_level,
+        api_key_env=api_key_env,
+        base_url=base_url,
+        tools=tools,
+    )
+    config = options.merge_config(config, groups=groups, seed=seed, retries=retries)
+    request = Request(
+        space_adapter(task, read_sample_config(config, "option").groups, source, data, progress),
+        output,
+        agent,
+        ({"tools": "python_exec"} if agent == "pi" else {}) | agent_settings,
+        config,
+        make_settings(workers=workers, isolation=isolation, resume=resume),
+    )
+    _carry_out(request, progress, as_json, dry_run)
 
 
 def list_(as_json: options.Json = False) -> None:
@@ -111,3 +170,10 @@ def list_(as_json: options.Json = False) -> None:
     width = max((len(each.name) for each in listings), default=0)
     for each in listings:
         print(f"{each.name:<{width}}  {each.kind:<10}  {each.detail}  [{each.provider}]")
+
+
+def _carry_out(request: Request, progress: Progress, as_json: bool, dry_run: bool = False) -> None:
+    if dry_run:
+        print(json.dumps(plan_evaluation(request, progress), indent=2, default=str))
+    else:
+        run_and_print(lambda: run_evaluation(request, progress, add_report), request.output, as_json)

@@ -32,13 +32,25 @@ Settings = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="KEY configures the agent; evaluation.KEY, the target."),
 ]
+Agent = Annotated[
+    str,
+    typer.Option(
+        "--agent",
+        "--agent.backend",
+        help="pi, script, external, or your own as module:attr. For cases, also question_answer, blind and mcp_client.",
+    ),
+]
+Model = Annotated[str | None, typer.Option("--agent.model", help="By default, gpt-5.6-luna.")]
+ThinkingLevel = Annotated[str | None, typer.Option("--agent.thinking-level", help="By default, medium.")]
+ApiKeyEnv = Annotated[str | None, typer.Option("--agent.api-key-env", help="The key's variable.")]
+BaseUrl = Annotated[str | None, typer.Option("--agent.base-url", help="The provider's address.")]
 
 _EVALUATION = "evaluation."
 
 
-def read_seeds(text: str) -> tuple[int, ...]:
+def read_seeds(text: str | None) -> tuple[int, ...] | None:
     try:
-        return parse_seeds(text)
+        return None if text is None else parse_seeds(text)
     except ValueError as error:
         raise Refused(f"--seeds: {error}") from None
 
@@ -70,7 +82,15 @@ def read_config(pairs: Sequence[str] | None) -> dict[str, Any]:
     return config
 
 
-def merge(values: dict[str, Any], flags: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+def merge_agent(values: dict[str, Any], **flags: Any) -> dict[str, Any]:
+    return _merge(values, flags, "")
+
+
+def merge_config(values: dict[str, Any], **flags: Any) -> dict[str, Any]:
+    return _merge(values, flags, _EVALUATION)
+
+
+def _merge(values: dict[str, Any], flags: dict[str, Any], prefix: str) -> dict[str, Any]:
     """Flags that were given, added to the `--set` values that they are shorthand for."""
     given = {key: value for key, value in flags.items() if value is not None}
     for key in given.keys() & values.keys():

@@ -57,8 +57,7 @@ def check(
     quiet: options.Quiet = False,
 ) -> None:
     """Test a benchmark's world as a careful reviewer would. Exits 1 if it breaks a rule."""
-    flags = {"heldout_seeds": None if seeds is None else options.read_seeds(seeds)}
-    config = options.merge(options.read_config(settings), flags, "evaluation.")
+    config = options.merge_config(options.read_config(settings), heldout_seeds=options.read_seeds(seeds))
     conditions = make_settings(workers=workers, isolation=isolation)
     report = check_plugin(target, task or (), config, conditions, progress_for(quiet))
     print(report.model_dump_json(indent=2) if as_json else printable(_table(report)))

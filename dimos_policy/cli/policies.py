@@ -19,6 +19,11 @@ from dimos_policy.review.report import add_report
 _Task = Annotated[str | None, typer.Option(metavar="NAME", help="Needed if the benchmark has several.")]
 
 
+def register(app: typer.Typer) -> None:
+    for command in (freeze, replay, api):
+        app.command()(command)
+
+
 def freeze(
     file: Annotated[Path, typer.Argument(help="A Python file with `def policy(app: Dimos) -> None`.")],
     benchmark: Annotated[str, typer.Option(metavar="TARGET", help="What the policy is for.")],
@@ -73,7 +78,7 @@ def replay(
     quiet: options.Quiet = False,
 ) -> None:
     """Score frozen policies on other seeds, with no agent."""
-    chosen, config = None if seeds is None else options.read_seeds(seeds), options.read_config(settings)
+    chosen, config = options.read_seeds(seeds), options.read_config(settings)
     conditions = make_settings(
         workers=workers, timeout=timeout, isolation=isolation, clock=clock, ray=ray, resume=resume
     )

@@ -14,6 +14,7 @@ from dimos_policy.store.records import Isolation, Record
 from dimos_runtime.process.loading import load
 
 Positive = Annotated[float, Field(gt=0, le=1e7)]
+Clock = Literal["lockstep", "realtime"]
 
 _AGENTS = {
     "pi": "dimos_policy.agents.pi:Pi",
@@ -34,7 +35,7 @@ class RunSettings(Record):
     timeout: Positive = DEFAULT_TIMEOUT_S
     """A policy's own CPU seconds in an episode."""
     isolation: Isolation = "sandbox"
-    clock: Literal["lockstep", "realtime"] = "lockstep"
+    clock: Clock = "lockstep"
     ray: str | None = None
     """The address of a Ray cluster to run episodes on."""
     resume: bool = False
