@@ -79,7 +79,8 @@ __all__ = [
     "verify",
 ]
 
-# A public name is looked for in these, in turn, when it is first used. Workers and `repl exec` need none.
+# A public name is looked for in these, in turn, when it is first used. Workers and `repl exec` need none,
+# and `repl exec` does not wait for `dimos_runtime` either.
 _HOMES = (
     "errors",
     "store.steps",

@@ -6,25 +6,26 @@ from dimos_runtime.blueprint.blueprint import Blueprint
 from dimos_runtime.blueprint.module import Module, skill
 from dimos_runtime.client.app import Dimos
 from dimos_runtime.client.trial import TrialOutcome, TrialRun
+from dimos_runtime.memory.frames import read_frames
 from dimos_runtime.memory.reader import open_memory
-from dimos_runtime.process.loading import load as _load
+from dimos_runtime.process.loading import on_first_use as _on_first_use
 from dimos_runtime.robots.arm import ArmDescription
 from dimos_runtime.wire.errors import RemoteError
 from dimos_runtime.wire.frame import Frame
 from dimos_runtime.wire.spec import WorldSpec
 
 if TYPE_CHECKING:
+    from dimos_runtime.memory.writer import MemoryWriter
     from dimos_runtime.robots.blueprints import arm_blueprint
     from dimos_runtime.robots.manipulation import Manipulation
 else:
-    # These need scipy, which a world's Python may lack and a policy should not wait for.
-    _LAZY = {"Manipulation": "manipulation", "arm_blueprint": "blueprints"}
-
-    def __getattr__(name):
-        if name not in _LAZY:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return _load(f"{__name__}.robots.{_LAZY[name]}:{name}")
-
+    # A world's Python may lack what these import, and a policy should not wait for it.
+    __getattr__ = _on_first_use(
+        __name__,
+        Manipulation="robots.manipulation",
+        MemoryWriter="memory.writer",
+        arm_blueprint="robots.blueprints",
+    )
 
 __all__ = [
     "ArmDescription",
@@ -32,6 +33,7 @@ __all__ = [
     "Dimos",
     "Frame",
     "Manipulation",
+    "MemoryWriter",
     "Module",
     "RemoteError",
     "TrialOutcome",
@@ -39,5 +41,6 @@ __all__ = [
     "WorldSpec",
     "arm_blueprint",
     "open_memory",
+    "read_frames",
     "skill",
 ]

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from dimos_runtime.process.loading import load as _load
+from dimos_runtime.process.loading import on_first_use as _on_first_use
 from dimos_runtime.wire.frame import Frame
 from dimos_runtime.wire.spec import WorldSpec
 from dimos_scorers.graders.parsing import InvalidAnswer, first_number
@@ -14,13 +14,7 @@ if TYPE_CHECKING:
     from dimos_scorers.worlds.libero import Libero
 else:
     # The host imports this package, and never a world. Importing LIBERO's also selects a renderer.
-    _LAZY = {"GymnasiumWorld": "gymnasium", "Libero": "libero"}
-
-    def __getattr__(name):
-        if name not in _LAZY:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return _load(f"{__name__}.worlds.{_LAZY[name]}:{name}")
-
+    __getattr__ = _on_first_use(__name__, GymnasiumWorld="worlds.gymnasium", Libero="worlds.libero")
 
 __all__ = [
     "Diverged",
