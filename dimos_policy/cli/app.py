@@ -1,6 +1,7 @@
 """The commands, and the exit codes."""
 
 import importlib
+import io
 import signal
 import sys
 from typing import Annotated
@@ -51,6 +52,9 @@ def _root(
 
 
 def main() -> None:
+    # JSON is UTF-8 in any locale, and a path or an agent's words may hold characters that the locale lacks.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _interrupt)
     try:

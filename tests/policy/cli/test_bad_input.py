@@ -166,3 +166,10 @@ def test_files_as_windows_saves_them_under_awkward_paths(encoding, tmp_path):
     assert (result["score"]["episodes"], result["score"]["successes"]) == (4, 4)
     command("freeze", folder / "p.py", "--benchmark", folder / "spec.json", "--output", folder / "gelée")
     assert (folder / "gelée/policy.py").read_bytes() == f"from dimos_runtime import Dimos\n{policy}".encode()
+
+
+def test_a_result_is_printed_as_utf8_in_any_locale(tmp_path):
+    written = command(
+        "plugin", "new", "mine", "--output", tmp_path / "é✅", env={"PYTHONIOENCODING": "ascii"}
+    )
+    assert "é✅" in written.stdout
