@@ -11,6 +11,7 @@ from pathlib import Path
 from dimos_policy.cache import cache_dir, environment_python
 from dimos_policy.errors import InfrastructureError, Refused
 from dimos_policy.install.environments import Environment, build_environment, is_ready
+from dimos_policy.install.filling import filling
 from dimos_policy.install.finding import Finding
 
 _PINS = files("dimos_policy.install").joinpath("dimos_requirements.txt").read_text().splitlines()
@@ -99,10 +100,20 @@ def _install_command(libraries: list[str]) -> str:
 def _base_python(progress: Callable[[str], None]) -> Path:
     """A Python whose SQLite has JSONB and loads extensions: one that is here, or else conda-forge's."""
     home = cache_dir() / "pythons" / "dimos"
-    fetched = home / "bin" / "python"
-    for python in (sys.executable, fetched, *map(shutil.which, ("python3.12", "python3.11"))):
-        if python and _suits_dimos(python):
-            return Path(python)
+    # A conda environment cannot be built elsewhere and renamed, so a file beside it says that it is not whole.
+    fetched, unfinished = home / "bin" / "python", home.with_name(f"{home.name}.unfinished")
+    with filling(home, progress):
+        whole = None if unfinished.exists() else fetched
+        for python in (sys.executable, whole, *map(shutil.which, ("python3.12", "python3.11"))):
+            if python and _suits_dimos(python):
+                return Path(python)
+        unfinished.touch()
+        _fetch_python(home, progress)
+        unfinished.unlink()
+    return fetched
+
+
+def _fetch_python(home: Path, progress: Callable[[str], None]) -> None:
     conda = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
     if conda is None:
         raise Refused(
@@ -111,32 +122,21 @@ def _base_python(progress: Callable[[str], None]) -> Path:
         )
     progress(f"Fetching a Python with a recent SQLite from conda-forge into {home}")
     shutil.rmtree(home, ignore_errors=True)
+    options = ["-y", "-q", "-p", str(home), "--override-channels", "-c", "conda-forge"]
     done = subprocess.run(
-        [
-            conda,
-            "create",
-            "-y",
-            "-q",
-            "-p",
-            home,
-            "--override-channels",
-            "-c",
-            "conda-forge",
-            *_CONDA_PACKAGES,
-        ],
+        [conda, "create", *options, *_CONDA_PACKAGES],
         stdin=subprocess.DEVNULL,
         capture_output=True,
-        text=True,
+        errors="replace",
         check=False,
     )
-    if done.returncode or not _suits_dimos(fetched):
+    if done.returncode or not _suits_dimos(home / "bin" / "python"):
         shutil.rmtree(home, ignore_errors=True)
         output = "\n".join((done.stdout + done.stderr).strip().splitlines()[-20:])
         raise InfrastructureError(
             f"{conda} could not install a Python for DimOS:\n{output}\n"
             "Fix the cause and run `dimos-policy setup dimos` again."
         )
-    return fetched
 
 
 def _suits_dimos(python: str | Path) -> bool:

@@ -27,8 +27,8 @@ def download(url: str, path: Path, sha256: str, progress: Progress) -> None:
     """`path` appears only once it is whole and has this digest. One process at a time may call this for it."""
     part = path.with_name(f"{path.name}.part")
     path.parent.mkdir(parents=True, exist_ok=True)
-    progress(f"{'Resuming' if part.exists() else 'Downloading'} {url}")
     with part.open("ab") as file:
+        progress(f"{'Resuming' if file.tell() else 'Downloading'} {url}")
         fruitless, most = 0, file.tell()
         while (problem := _fetch_rest(url, file, progress)) is not None:
             fruitless = 0 if file.tell() > most else fruitless + 1

@@ -1,25 +1,25 @@
 """Virtual environments in the cache, for simulators whose pins clash with ours."""
 
-import fcntl
 import json
+import os
 import shlex
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from dimos_policy.cache import environment_python
 from dimos_policy.errors import InfrastructureError
+from dimos_policy.install.filling import filling
 
 _STAMP = "dimos-policy.json"
 
 
 @dataclass(frozen=True)
 class Environment:
-    """What `cache.environment_python(name)` should hold. Changing a field makes the next setup rebuild it."""
+    """What `cache.environment_python(name)` should hold. Other requirements make the next setup rebuild it."""
 
     name: str
     requirements: Sequence[str]
@@ -46,29 +46,28 @@ def build_environment(
     if is_ready(environment):
         return python
     home = python.parent.parent
-    partial, stale = home.with_name(f"{home.name}.partial"), home.with_name(f"{home.name}.stale")
-    try:
-        with locked(home, progress):
-            if is_ready(environment):
-                return python
-            try:
-                for leftover in (partial, stale):
-                    shutil.rmtree(leftover, ignore_errors=True)
-                progress(f"Installing the {environment.name} environment into {home}")
-                _install(environment, partial, str(base_python))
-                # The interpreter finds its packages relative to itself, so it survives the rename.
-                # Console scripts do not: run a tool as `python -m TOOL`.
-                if home.exists():
-                    home.rename(stale)
-                partial.rename(home)
-            finally:
-                for leftover in (partial, stale):
-                    shutil.rmtree(leftover, ignore_errors=True)
-    except OSError as error:
-        raise InfrastructureError(
-            f"Cannot build {home}: {error}. Set DIMOS_POLICY_CACHE to a writable folder with free space."
-        ) from error
+    # The installer of a setup that was killed may still be writing to that setup's folder.
+    partial, stale = (home.with_name(f"{home.name}.{each}.partial") for each in (os.getpid(), "stale"))
+    with filling(home, progress):
+        if is_ready(environment):
+            return python
+        try:
+            _clear_leftovers(home)
+            progress(f"Installing the {environment.name} environment into {home}")
+            _install(environment, partial, str(base_python))
+            # The interpreter finds its packages relative to itself, so it survives the rename.
+            # Console scripts do not: run a tool as `python -m TOOL`.
+            if home.exists():
+                home.rename(stale)
+            partial.rename(home)
+        finally:
+            _clear_leftovers(home)
     return python
+
+
+def _clear_leftovers(home: Path) -> None:
+    for leftover in home.parent.glob(f"{home.name}.*partial"):
+        shutil.rmtree(leftover, ignore_errors=True)
 
 
 def _install(environment: Environment, folder: Path, base_python: str) -> None:
@@ -89,7 +88,12 @@ def _install(environment: Environment, folder: Path, base_python: str) -> None:
     for step in steps:
         # Run from the cache, so that the settings of whatever project the user stands in do not apply.
         done = subprocess.run(
-            step, cwd=folder.parent, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False
+            step,
+            cwd=folder.parent,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            errors="replace",
+            check=False,
         )
         if done.returncode:
             output = "\n".join((done.stdout + done.stderr).strip().splitlines()[-20:])
@@ -103,15 +107,3 @@ def _install(environment: Environment, folder: Path, base_python: str) -> None:
 def _stamp(environment: Environment) -> str:
     requirements = sorted(environment.requirements)
     return json.dumps({"version": 1, "requirements": requirements, "resolve": environment.resolve})
-
-
-@contextmanager
-def locked(home: Path, progress: Callable[[str], None]) -> Iterator[None]:
-    home.parent.mkdir(parents=True, exist_ok=True)
-    with home.with_name(f"{home.name}.lock").open("w") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            progress(f"Waiting for another setup of {home.name} to finish")
-            fcntl.flock(lock, fcntl.LOCK_EX)
-        yield

@@ -1,8 +1,6 @@
 """SPACE's source and data: the user's own copies, or fetched into the cache when a run first needs them."""
 
-import contextlib
 import shutil
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,7 +14,7 @@ from dimos_policy.evaluations.adapters.sampling import check_groups
 from dimos_policy.install.archive import check_unchanged, unpack
 from dimos_policy.install.checkout import fetch_checkout, read_checkout
 from dimos_policy.install.download import download, file_sha256
-from dimos_policy.install.environments import locked
+from dimos_policy.install.filling import filling
 from dimos_policy.progress import Progress
 
 
@@ -64,7 +62,7 @@ def space_adapter(
 def _cached_code(origin: Origin, progress: Progress) -> dict[str, bytes]:
     folder = cache_dir() / "space" / f"source-{origin.commit:.12}"
     if not folder.exists():
-        with _filling(folder, progress):
+        with filling(folder, progress):
             if not folder.exists():
                 progress(f"Fetching SPACE's source, which is under Apple's licence, into {folder}")
                 fetch_checkout(origin.source_url, origin.commit, folder)
@@ -76,7 +74,7 @@ def _official_questions(task: str, archive: Path | None, origin: Origin, progres
     if archive is not None:
         _check_archive(archive, origin.data_sha256)
     if not folder.exists():
-        with _filling(folder, progress):
+        with filling(folder, progress):
             fetched = folder.with_name(f"{folder.name}.tar.gz")
             if not folder.exists():
                 if archive is None and not fetched.exists():
@@ -108,14 +106,3 @@ def _check_archive(archive: Path, wanted: str) -> None:
             f"{archive} has SHA-256 {found}, and SPACE's archive has {wanted}. Delete it and download it again. "
             "Questions of your own go in a folder."
         )
-
-
-@contextlib.contextmanager
-def _filling(folder: Path, progress: Progress) -> Iterator[None]:
-    try:
-        with locked(folder, progress):
-            yield
-    except OSError as error:
-        raise InfrastructureError(
-            f"Cannot fill {folder}: {error}. Set DIMOS_POLICY_CACHE to a writable folder with free space."
-        ) from None

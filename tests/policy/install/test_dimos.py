@@ -7,6 +7,8 @@ from dimos_policy.cache import environment_python
 from dimos_policy.errors import InfrastructureError, Refused
 from dimos_policy.install import dimos
 
+PYTHON = sys.executable
+
 
 @pytest.fixture
 def bare(tmp_path, monkeypatch):
@@ -44,6 +46,21 @@ def test_a_failed_python_download_shows_its_output(bare):
     with pytest.raises(InfrastructureError, match="no route to the channel"):
         dimos.setup_dimos(print)
     assert not environment_python("dimos").exists()
+
+
+def test_python_that_a_killed_setup_half_fetched_is_not_used(bare):
+    python = bare / "cache/pythons/dimos/bin/python"
+    (bare / "micromamba").write_text(
+        f"#!/bin/sh\n/bin/mkdir -p {python.parent}\n/bin/ln -s /bin/true {python}\nkill -9 $PPID\n"
+    )
+    (bare / "micromamba").chmod(0o755)
+    setup = (
+        "from dimos_policy.install.dimos import *; sys.executable = '/bin/false'; SYSTEM_LIBRARIES.clear()"
+    )
+    assert subprocess.run([PYTHON, "-c", f"{setup}; setup_dimos(print)"], check=False).returncode == -9
+    (bare / "micromamba").write_text("#!/bin/sh\necho fetching again >&2\nexit 1\n")
+    with pytest.raises(InfrastructureError, match="fetching again"):
+        dimos.setup_dimos(print)
 
 
 def test_every_package_is_pinned():

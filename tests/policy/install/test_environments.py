@@ -1,3 +1,5 @@
+import subprocess
+import sys
 import threading
 import zipfile
 from dataclasses import replace
@@ -33,6 +35,17 @@ def test_concurrent_setups_build_once(tiny):
     assert build_environment(tiny, said.append) == environment_python("tiny")
     assert is_ready(tiny)
     assert sum(line.startswith("Installing") for line in said) == 1
+
+
+@pytest.mark.slow
+def test_installer_that_outlives_a_killed_setup_cannot_write_into_the_next(tiny, tmp_path):
+    note = tmp_path / "where"
+    kill = f"import os, sys; open({str(note)!r}, 'w').write(sys.prefix); os.kill(os.getppid(), 9)"
+    setup = f"from dimos_policy.install.environments import *; build_environment({replace(tiny, check=kill)}, print)"
+    assert subprocess.run([sys.executable, "-c", setup], check=False).returncode == -9
+    assert not is_ready(tiny)
+    build_environment(replace(tiny, check=f"import sys; assert sys.prefix != {note.read_text()!r}"), print)
+    assert sorted(path.name for path in (tmp_path / "cache/envs").iterdir()) == ["tiny", "tiny.lock"]
 
 
 @pytest.mark.slow
