@@ -4,7 +4,7 @@ import io
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from dimos_policy.evaluations.adapters.adapter import BenchmarkAdapter, BenchmarkItem, Reply
+from dimos_policy.evaluations.adapters.adapter import BenchmarkAdapter, BenchmarkItem, BenchmarkReply
 from dimos_policy.store.steps import Content, Image
 from dimos_scorers.graders.grid import SIZE, Cell, Walk, make_walk, mark_reply
 
@@ -35,7 +35,9 @@ class Grid(BenchmarkAdapter):
                 )
                 yield BenchmarkItem(f"walk-{number:02}-{index}", question, f"walk-{number:02}")
 
-    def score(self, replies: Mapping[str, Reply], folder: Path) -> dict[str, tuple[float, int | None]]:
+    def score(
+        self, replies: Mapping[str, BenchmarkReply], folder: Path
+    ) -> dict[str, tuple[float, int | None]]:
         marks = {}
         for name, reply in replies.items():
             _, number, order = name.split("-")

@@ -11,12 +11,12 @@ from typing import Any
 
 from dimos_policy.builtin.space.evaluator import package_versions, run_space
 from dimos_policy.builtin.space.questions import QuestionFile
-from dimos_policy.builtin.space.release import COMMIT, GROUP_ROWS
+from dimos_policy.builtin.space.release import COMMIT, GROUP_ROWS, IMAGE_TASKS
 from dimos_policy.errors import InfrastructureError, Refused
-from dimos_policy.evaluations.adapters.adapter import BenchmarkAdapter, BenchmarkItem, Reply
+from dimos_policy.evaluations.adapters.adapter import BenchmarkItem, BenchmarkReply, FetchingAdapter
 from dimos_policy.evaluations.cases.case import EvalCase
 from dimos_policy.store.files import write_files
-from dimos_policy.store.steps import Content
+from dimos_policy.store.steps import Content, Image
 
 RESULTS_FILE = "results.json"
 
@@ -30,7 +30,7 @@ class Materials:
     """None if the data came as a folder, whose origin cannot be checked."""
 
 
-class Space(BenchmarkAdapter):
+class Space(FetchingAdapter):
     """`obtain` may download, so it is not called until the items are wanted."""
 
     revision = COMMIT
@@ -47,6 +47,9 @@ class Space(BenchmarkAdapter):
     @property
     def _release(self) -> Path:
         return self._materials.questions.path.parents[1]
+
+    def specimen(self) -> EvalCase:
+        return EvalCase(self._task, [Image(data=b"")] if self._task in IMAGE_TASKS else "?")
 
     def iter_items(self) -> Iterator[BenchmarkItem]:
         for ordinal, row in enumerate(self._materials.questions.rows):
@@ -66,7 +69,7 @@ class Space(BenchmarkAdapter):
     def to_case(self, item: BenchmarkItem) -> EvalCase:
         return EvalCase(item.id, [part for part in self._asked[item.id] if part])
 
-    def score(self, replies: Mapping[str, Reply], folder: Path) -> dict[str, tuple[float, Any]]:
+    def score(self, replies: Mapping[str, BenchmarkReply], folder: Path) -> dict[str, tuple[float, Any]]:
         names = list(replies)
         scored = run_space(self._materials.code, self._release, self._rows(names), list(replies.values()))
         write_files(folder, {RESULTS_FILE: scored.results})

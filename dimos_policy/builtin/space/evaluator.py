@@ -14,7 +14,7 @@ from dimos_policy.builtin.space import bridge
 from dimos_policy.builtin.space.questions import DATA_PREFIX
 from dimos_policy.episode.scratch import temporary_folder
 from dimos_policy.errors import InfrastructureError, Refused
-from dimos_policy.evaluations.adapters.adapter import Reply
+from dimos_policy.evaluations.adapters.adapter import BenchmarkReply
 from dimos_policy.jobs.environment import trusted_environment
 from dimos_policy.jobs.template import read_output
 from dimos_policy.store.steps import Content, Image
@@ -48,7 +48,10 @@ def package_versions() -> dict[str, str]:
 
 
 def run_space(
-    code: Mapping[str, bytes], release: Path, rows: Sequence[Any], replies: Sequence[Reply] | None = None
+    code: Mapping[str, bytes],
+    release: Path,
+    rows: Sequence[Any],
+    replies: Sequence[BenchmarkReply] | None = None,
 ) -> Pass:
     """`code` is SPACE's files, by path. Without `replies`, only the questions mean anything."""
     files = {**code, bridge.QUESTIONS: json.dumps(rows).encode()}
@@ -74,7 +77,7 @@ def run_space(
         return Pass(questions, results.read_bytes())
 
 
-def _for_space(reply: Reply) -> dict[str, Any]:
+def _for_space(reply: BenchmarkReply) -> dict[str, Any]:
     tokens = reply.usage.model_dump(include={"completion_tokens", "prompt_tokens"})
     return {"text": reply.text, "cost": {"total_cost": reply.usage.cost_usd, **tokens}}
 

@@ -19,16 +19,22 @@ class BenchmarkItem:
     group: str | None = None
     """Items that are variants of one stimulus share a group, which is sampled whole and counted once."""
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.id, str) or not isinstance(self.group, str | None) or self.group == "":
+            raise ValueError(
+                f"a BenchmarkItem's id and group must be text; got {self.id!r:.80} and {self.group!r:.80}"
+            )
+
 
 @dataclass(frozen=True)
-class Reply:
+class BenchmarkReply:
     text: str
     """The agent's last message. It is empty if the question was lost to infrastructure."""
     usage: Usage
 
 
 class BenchmarkAdapter(ABC):
-    """A run calls `iter_items`, `prepare`, `to_case` and, once no agent is alive, `score`."""
+    """A run calls `iter_items`, then `prepare`, then the rest and, once no agent is alive, `score`."""
 
     name: str
     revision: str
@@ -46,14 +52,17 @@ class BenchmarkAdapter(ABC):
         return EvalCase(item.id, item.question)
 
     @abstractmethod
-    def score(self, replies: Mapping[str, Reply], folder: Path) -> Mapping[str, tuple[float, Any]]:
+    def score(self, replies: Mapping[str, BenchmarkReply], folder: Path) -> Mapping[str, tuple[float, Any]]:
         """By item id: a score from 0 to 1, and the answer that was read from the reply, or None if none was.
 
         The benchmark's own result files go in `folder`, which is published with the run.
         """
 
     def provenance(self) -> Mapping[str, Any]:
-        """For the manifest, as JSON: digests and versions of whatever decides the questions or the score."""
+        """For the manifest, as JSON: digests and versions of whatever decides the questions or the score.
+
+        A run does not resume if this has changed.
+        """
         return {}
 
     def departures(self) -> Sequence[str]:
@@ -63,3 +72,11 @@ class BenchmarkAdapter(ABC):
     def private_paths(self) -> Sequence[Path]:
         """Files and folders that hold answers. They are hidden even if they lie in the Python installation."""
         return ()
+
+
+class FetchingAdapter(BenchmarkAdapter):
+    """One whose items come with a long download."""
+
+    @abstractmethod
+    def specimen(self) -> EvalCase:
+        """A case of the same kind as the real ones, by which an agent that cannot take them is refused first."""

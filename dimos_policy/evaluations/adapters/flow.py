@@ -5,6 +5,7 @@ import numbers
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,12 @@ from pydantic import Field, ValidationError
 
 from dimos_policy.agents.agent import Agent
 from dimos_policy.errors import InfrastructureError, Refused, invalid
-from dimos_policy.evaluations.adapters.adapter import BenchmarkAdapter, BenchmarkItem, Reply
+from dimos_policy.evaluations.adapters.adapter import (
+    BenchmarkAdapter,
+    BenchmarkItem,
+    BenchmarkReply,
+    FetchingAdapter,
+)
 from dimos_policy.evaluations.adapters.records import (
     BENCHMARK_FOLDER,
     MANIFEST_FILE,
@@ -27,13 +33,14 @@ from dimos_policy.evaluations.adapters.revision import own_revision
 from dimos_policy.evaluations.adapters.sampling import SEEDS, draw_seed, group_of, sample_rows
 from dimos_policy.evaluations.cases.case import EvalCase, Suite
 from dimos_policy.evaluations.cases.flow import CaseFlow, SuiteConfig
+from dimos_policy.evaluations.cases.prepared import prepare
 from dimos_policy.evaluations.flow import Services
 from dimos_policy.evaluations.settings import AgentLimits
 from dimos_policy.evaluations.target import Target, guarded
 from dimos_policy.store.files import dump_record
 from dimos_policy.store.records import Protocol, Record
 from dimos_policy.store.results import CaseResult
-from dimos_policy.store.run_directory import RunDirectory
+from dimos_policy.store.run_directory import LOG_FILE, RunDirectory
 from dimos_policy.store.steps import Usage
 from dimos_runtime.process.lifetime import remove_tree
 
@@ -64,13 +71,16 @@ class AdapterFlow(CaseFlow):
             raise Refused(f"{target.reference} needs a `name` and a `revision`, both strings. Add them.")
         # Listing the items may download gigabytes, so whatever can be refused without them comes first.
         agent.check()
+        if isinstance(adapter, FetchingAdapter):
+            prepare([adapter.specimen()], Suite(adapter.name, ()), agent, services)
         seed = draw_seed(output) if config.seed is None else config.seed
         items: list[BenchmarkItem] = guarded(adapter.name, lambda: _items(adapter))
         rows = sample_rows(adapter.name, items, config.groups, seed)
         cases: list[EvalCase] = guarded(adapter.name, lambda: _cases(adapter, [items[row] for row in rows]))
-        suite = Suite(adapter.name, cases, *_home(adapter))
+        suite = Suite(adapter.name, cases, *guarded(adapter.name, lambda: _home(adapter)))
         super().__init__(suite, SuiteConfig(retries=config.retries), agent, limits, services)
         self._adapter = adapter
+        self._departures: list[str] = guarded(adapter.name, lambda: _listed(adapter, "departures", str))
         self._manifest = Manifest(
             task=adapter.name,
             revision=adapter.revision,
@@ -124,13 +134,13 @@ class AdapterFlow(CaseFlow):
             files[f"{row.folder}/{RECORD_FILE}"] = dump_record(record)
         directory.write(".", files)
         fields = super().summarise(directory)
-        if departures := tuple(self._adapter.departures()):
+        if self._departures:
             fields["protocol"] = Protocol(
                 benchmark=self._adapter.name,
                 timeout_s=self._services.settings.timeout,
                 horizons={},
                 official=False,
-                departures=departures,
+                departures=tuple(self._departures),
             )
         return fields
 
@@ -149,7 +159,7 @@ class AdapterFlow(CaseFlow):
         name, rows = self._adapter.name, self._results(directory)
         lost = {row.case_id: row.error for row in rows if row.status == "infrastructure_error"}
         replies = {
-            row.case_id: Reply(
+            row.case_id: BenchmarkReply(
                 "" if row.case_id in lost else row.answer,
                 Usage(**row.model_dump(include=set(Usage.model_fields))),
             )
@@ -159,7 +169,12 @@ class AdapterFlow(CaseFlow):
             why = next(iter(lost.values()), "Every reply was empty.")
             raise InfrastructureError(f"No question was answered, so there is no score. {why}")
         (folder := directory.path / BENCHMARK_FOLDER).mkdir()
-        marks = self._adapter.score(replies, folder)
+        try:
+            marks = self._adapter.score(replies, folder)
+        except (InfrastructureError, Refused):
+            raise
+        except (Exception, SystemExit) as error:  # A benchmark's own script may end with `sys.exit`.
+            raise InfrastructureError(f"{name}: score() raised {error!r:.300}. See {LOG_FILE}.") from error
         if not isinstance(marks, Mapping) or marks.keys() != replies.keys():
             raise InfrastructureError(
                 f"{name}: score() must return a mapping with just the ids that it is given."
@@ -212,8 +227,18 @@ def _home(adapter: BenchmarkAdapter) -> tuple[Path, tuple[str, ...]]:
     """The folder that its cases' paths are relative to, and what to hide. Its own file may hold the key."""
     file = getattr(sys.modules.get(type(adapter).__module__), "__file__", None)
     own = [Path(file).resolve()] if file else []
-    private = tuple(str(Path(path).resolve()) for path in [*own, *adapter.private_paths()])
+    private = tuple(
+        str(Path(path).resolve()) for path in [*own, *_listed(adapter, "private_paths", str | PathLike)]
+    )
     return own[0].parent if own else Path.cwd(), private
+
+
+def _listed(adapter: BenchmarkAdapter, method: str, kind: Any) -> list[Any]:
+    """A lone string would otherwise be taken letter by letter."""
+    found = getattr(adapter, method)()
+    if not isinstance(found, list | tuple) or not all(isinstance(each, kind) for each in found):
+        raise Refused(f"{adapter.name}: {method}() must return a list of strings; got {found!r:.80}.")
+    return list(found)
 
 
 def _marked(row: CaseResult, threshold: float, score: float, prediction: Any) -> CaseResult:
@@ -226,6 +251,7 @@ def _marked(row: CaseResult, threshold: float, score: float, prediction: Any) ->
 
 def _storable(prediction: Any) -> Any:
     """A parser passes on whatever the model wrote, such as NaN, half a surrogate pair or a deep list."""
+    prediction = prediction.item() if isinstance(prediction, np.generic) else prediction
     plain = prediction is None or isinstance(prediction, str | int | float)
     try:
         if (

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from dimos_policy import InfrastructureError, Refused
+from dimos_policy.agents.pi.installation import pi_dir
 from dimos_policy.builtin.space import evaluator
 from dimos_policy.builtin.space.adapter import read_marks
 from dimos_policy.evaluations.adapters.sampling import sample_rows
@@ -19,6 +20,7 @@ from dimos_policy.store.files import sha256
 from tests.support.command import refusal
 from tests.support.questions import commit, file_server, git, sums, tarball, write_task
 
+PI_HOME = pi_dir().parent
 TASK = "MRT_text"
 QUESTIONS = json.dumps(sums(40)).encode()
 ARCHIVE = tarball((f"SPACE_data_release/{TASK}/qas.json", QUESTIONS))
@@ -143,6 +145,26 @@ def test_what_can_be_refused_is_refused_before_anything_is_fetched(
         False,
         False,
     )
+
+
+@pytest.mark.pi
+@pytest.mark.parametrize(
+    ("agent", "settings", "message"),
+    [
+        ("mcp_client", {}, "cannot take the case"),
+        ("pi", {"model": "deepseek/deepseek-v4-pro", "thinking_level": "off"}, "cannot see"),
+    ],
+)
+def test_agent_that_cannot_take_the_task_is_refused_before_anything_is_fetched(
+    site, tmp_path, monkeypatch, agent, settings, message
+):
+    for name in ("OPENAI_API_KEY", "DEEPSEEK_API_KEY"):
+        monkeypatch.setenv(name, "sk-scripted")
+    site.cache.mkdir()
+    (site.cache / "pi").symlink_to(PI_HOME)
+    with pytest.raises(Refused, match=message):
+        run_evaluation(Request(site.adapter("MRT_vision"), tmp_path / "run", agent, settings), Progress())
+    assert (site.server.starts, (site.cache / "space").exists()) == ([], False)
 
 
 def test_command_refuses_a_checkout_that_is_not_at_spaces_pin(site, tmp_path):

@@ -2,8 +2,10 @@
 
 import json
 import re
+import sys
 from collections import Counter
 
+import numpy as np
 import pytest
 
 import dimos_scorers.graders.grid
@@ -149,11 +151,12 @@ def test_run_does_not_resume_under_another_revision_or_seed(run):
         ({"q0-0": (100, "y"), "q0-1": (0, None)}, "a score from 0 to 1"),
         ({"q0-0": 1, "q0-1": 0}, "a score from 0 to 1"),
         ({"q0-0": (1, "y"), "q0-1": (1, "y")}, "gave credit to q0-1"),
+        (None, "words: score() raised SystemExit(0)"),
     ],
 )
 def test_scores_that_fail_a_cross_check_are_refused_and_the_replies_kept(run, tmp_path, marks, message):
     adapter = Words("y y!")
-    adapter.score = lambda replies, folder: marks
+    adapter.score = lambda replies, folder: marks or sys.exit(0)
     result = run(adapter)
     assert message in result.error
     assert (result.report["pass_rate"], (tmp_path / "run" / "benchmark").exists()) == (None, False)
@@ -163,13 +166,11 @@ def test_scores_that_fail_a_cross_check_are_refused_and_the_replies_kept(run, tm
 
 
 def test_prediction_that_json_cannot_hold_is_kept_as_text(run, tmp_path):
-    adapter = Words("a b")
-    adapter.score = lambda replies, folder: {"q0-0": (0, float("nan")), "q0-1": (0, "\ud800")}
+    adapter, read = Words("a b c"), [float("nan"), "\ud800", np.int64(3)]
+    adapter.score = lambda replies, folder: {f"q0-{n}": (0, each) for n, each in enumerate(read)}
     assert run(adapter).status == "completed"
-    assert [stored(tmp_path, f"run/cases/q0-{n}/record.json")["prediction"] for n in (0, 1)] == [
-        "nan",
-        r"'\ud800'",
-    ]
+    kept = [stored(tmp_path, f"run/cases/q0-{n}/record.json")["prediction"] for n in range(3)]
+    assert kept == ["nan", r"'\ud800'", 3]
 
 
 @pytest.mark.parametrize(
@@ -179,6 +180,10 @@ def test_prediction_that_json_cannot_hold_is_kept_as_text(run, tmp_path):
         ("iter_items", lambda: ["What?"], "must yield one BenchmarkItem or more"),
         ("iter_items", lambda: [BenchmarkItem("a", "What?")] * 2, "2 cases have the id 'a'"),
         ("iter_items", lambda: 1 / 0, "ZeroDivisionError"),
+        ("iter_items", lambda: [BenchmarkItem("a", "What?", 0)], "id and group must be text"),
+        ("departures", lambda: "a subset", "must return a list"),
+        ("departures", lambda: 1 / 0, "ZeroDivisionError"),
+        ("private_paths", lambda: "/key", "must return a list"),
         ("to_case", lambda item: EvalCase(item.id, "What?", grade=bool), "no grader"),
     ],
 )

@@ -10,7 +10,7 @@ import pytest
 
 from dimos_policy import BenchmarkItem, Refused, Usage
 from dimos_policy.builtin.grid import IMAGES, TEXT
-from dimos_policy.evaluations.adapters.adapter import Reply
+from dimos_policy.evaluations.adapters.adapter import BenchmarkReply
 from dimos_policy.evaluations.adapters.revision import own_revision
 from dimos_policy.evaluations.adapters.sampling import sample_rows
 from dimos_policy.store.files import sha256
@@ -57,7 +57,8 @@ def test_neither_position_nor_colour_predicts_a_grid_answer():
 def test_grid_key_agrees_with_a_solver_that_reads_only_the_question(tmp_path):
     for shift, score in ((0, 1.0), (1, 0.0)):
         replies = {
-            item.id: Reply(f"ANSWER: {key + shift}", Usage()) for item, key in zip(ITEMS, KEY, strict=True)
+            item.id: BenchmarkReply(f"ANSWER: {key + shift}", Usage())
+            for item, key in zip(ITEMS, KEY, strict=True)
         }
         assert list(TEXT.score(replies, tmp_path).values()) == [(score, key + shift) for key in KEY]
 
