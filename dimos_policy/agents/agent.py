@@ -4,13 +4,15 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict
 
 from dimos_policy.store.steps import Content, Step, Usage
 
 StopReason = Literal["answer", "max_turns", "max_cost", "timeout", "cancelled", "error"]
+
+TIME_IS_UP = "The time for this session is up."
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,19 @@ class AgentResult:
     """With `stop_reason` "error": what the provider or the agent's process did wrong."""
     files: Mapping[str, bytes] = field(default_factory=dict)
     """The agent's own records, by file name, with any key removed."""
+
+    def __post_init__(self) -> None:
+        reasons = get_args(StopReason)
+        rules = {
+            "trajectory must be a list of Steps": isinstance(self.trajectory, Sequence)
+            and all(isinstance(step, Step) for step in self.trajectory),
+            "answer must be text": isinstance(self.answer, str),
+            "usage must be a Usage": isinstance(self.usage, Usage),
+            f"stop_reason must be one of: {', '.join(reasons)}": self.stop_reason in reasons,
+        }
+        for rule, kept in rules.items():
+            if not kept:
+                raise ValueError(f"AgentResult.{rule}.")
 
 
 class Agent(BaseModel, ABC):

@@ -183,7 +183,7 @@ class Desk:
         return self._latest.result.result()
 
     def _finish(self, arguments: Mapping[str, Any]) -> ToolResult:
-        answer = arguments.get("answer") or ""
+        answer = "" if arguments.get("answer") is None else arguments["answer"]
         if not isinstance(answer, str) or len(answer) > _MAX_ANSWER_CHARACTERS:
             return ToolResult(
                 [f"`answer` must be text of at most {_MAX_ANSWER_CHARACTERS:,} characters."], True

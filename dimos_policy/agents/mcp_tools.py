@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
-from dimos_policy.agents.agent import Limits, Tool, ToolResult
+from dimos_policy.agents.agent import TIME_IS_UP, Limits, Tool, ToolResult
 from dimos_policy.errors import InfrastructureError
 from dimos_policy.store.steps import Content, Image
 
@@ -31,7 +31,7 @@ def remote_tools(url: str, limits: Limits) -> Iterator[list[Tool]]:
         while not concurrent.futures.wait([future], _POLL_S).done:
             if limits.cancel.is_set() or time.monotonic() > deadline:
                 future.cancel()
-                return ToolResult(["The time for this session is up."], True)
+                return ToolResult([TIME_IS_UP], True)
         with _blamed_on_server(url):
             result: ToolResult = future.result()
         return result

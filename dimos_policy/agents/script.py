@@ -68,6 +68,8 @@ class Script(Agent):
             limits.on_step(steps[-1])
         if limits.cancel.is_set():
             stop = "cancelled"
+        elif stop == "answer" and time.monotonic() >= deadline:
+            stop = "timeout"
         answer = next((step.message for step in reversed(steps) if step.message), "")
         return AgentResult(steps, answer, Usage(), stop)
 

@@ -40,7 +40,7 @@ def explore(
         except InfrastructureError as failure:
             run.log(f"{assignment.folder}: {failure}\n{failure.log}")
             stop_reason, error, answer = "error", str(failure), ""
-        if stop_reason == "cancelled" or limits.cancel.is_set():
+        if limits.cancel.is_set():
             raise KeyboardInterrupt
         log.write_trajectory(agent, write_prompt(assignment, limits, (), None), stop_reason)
         chosen = None if error else budget.chosen
@@ -85,7 +85,4 @@ def _let_agent_work(
     with contextlib.closing(repl):
         repl.deadline = time.monotonic() + left.timeout_s
         prompt = write_prompt(assignment, left if log.turns else limits, trials, source)
-        result = log.run(agent, prompt, [repl.tool], limits)
-    if result.stop_reason == "timeout" and not log.turns:
-        raise InfrastructureError(f"The agent gave no reply at all within {log.seconds:.0f} s.")
-    return result
+        return log.run(agent, prompt, [repl.tool], limits)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from dimos_policy.agents.agent import Tool, ToolResult
+from dimos_policy.agents.agent import TIME_IS_UP, Tool, ToolResult
 from dimos_policy.episode.sandbox import Sandbox
 from dimos_policy.episode.scratch import over_quota
 from dimos_policy.errors import InfrastructureError
@@ -158,7 +158,7 @@ class Repl:
             if now > replied_at + _INTERRUPT_GRACE_S:
                 return interrupted
             if self._cancel.is_set() or now > self.deadline:
-                raise _Broken("The time for this session is up.")
+                raise _Broken(TIME_IS_UP)
             if now > stop_at:
                 if interrupted:
                     raise _Broken(f"The cell ran past {timeout_s:g} s and did not stop when interrupted.")

@@ -6,12 +6,17 @@ import time
 from collections.abc import Sequence
 
 from dimos_policy.agents.agent import Agent, AgentResult, Limits, Prompt, StopReason, Tool
+from dimos_policy.errors import InfrastructureError
 from dimos_policy.store.atif import trajectory_files
 from dimos_policy.store.journal import Journal
 from dimos_policy.store.run_directory import RunDirectory
 from dimos_policy.store.steps import Step, Usage
 
 _STEPS_FILE = "steps.jsonl"
+
+
+class OutOfTime(BaseException):
+    """Raised from a tool, to end an agent that does not keep to its time limit."""
 
 
 def spend(run: RunDirectory, key: str = "") -> Usage:
@@ -62,8 +67,14 @@ class SessionLog:
         return next((reason for reason, rest in reasons.items() if rest <= 0), None)
 
     def run(self, agent: Agent, prompt: Prompt, tools: Sequence[Tool], limits: Limits) -> AgentResult:
+        """Raises `InfrastructureError` if the agent leaves nothing that could be scored."""
         left, turns, calls = self.remaining(limits), self.turns, self._model_calls
-        result = agent.run(prompt, tools, left)
+        try:
+            result = agent.run(prompt, tools, left)
+        except OutOfTime:
+            result = AgentResult((), self.steps[-1].message if self.turns else "", Usage(), "timeout")
+        if not isinstance(result, AgentResult):
+            raise InfrastructureError(f"{agent.name}: run() must return an AgentResult, not {result!r:.80}.")
         # An agent need not report as it goes.
         for step in result.trajectory[self.turns - turns :]:
             left.on_step(step)
@@ -77,6 +88,12 @@ class SessionLog:
         self._run.write(
             self._folder, {name: earlier.get(name, b"") + data for name, data in result.files.items()}
         )
+        if result.stop_reason == "timeout" and not self.turns:
+            raise InfrastructureError(f"The agent gave no reply at all within {limits.timeout_s:g} s.")
+        if result.stop_reason == "cancelled" and not limits.cancel.is_set():
+            raise InfrastructureError(
+                f"{agent.name}: run() gave up as cancelled, and limits.cancel is not set."
+            )
         return result
 
     def write_trajectory(self, agent: Agent, prompt: Prompt, stop_reason: str) -> None:

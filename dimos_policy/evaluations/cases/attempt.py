@@ -14,19 +14,18 @@ from typing import Any
 
 import numpy as np
 
-from dimos_policy.agents.agent import Agent, AgentResult, Limits, Prompt, Tool, ToolResult
+from dimos_policy.agents.agent import TIME_IS_UP, Agent, AgentResult, Limits, Prompt, Tool, ToolResult
 from dimos_policy.agents.case_agent import CaseAgent, equip
 from dimos_policy.episode.sandbox import Sandbox
 from dimos_policy.episode.world import Verdict
 from dimos_policy.errors import InfrastructureError, Refused
 from dimos_policy.evaluations.cases.case import EvalCase, Outcome
-from dimos_policy.evaluations.cases.live import TIME_IS_UP, Deadline
+from dimos_policy.evaluations.cases.live import Deadline
 from dimos_policy.evaluations.cases.prepared import Prepared
 from dimos_policy.evaluations.cases.scene import OpenScene
-from dimos_policy.explore.session import SessionLog
+from dimos_policy.explore.session import OutOfTime, SessionLog
 from dimos_policy.store.results import case_folder
 from dimos_policy.store.run_directory import RunDirectory
-from dimos_policy.store.steps import Usage
 from dimos_runtime.client.trial import MEMORY_FILE
 from dimos_runtime.memory.reader import open_memory
 from dimos_scorers.graders.parsing import InvalidAnswer
@@ -39,10 +38,6 @@ _STOP_WITHIN_S = 20.0
 
 class Cancelled(Exception):
     """The run was interrupted, so this attempt has no result."""
-
-
-class _OutOfTime(BaseException):
-    """Raised from a tool, to end an agent that does not keep to its time limit."""
 
 
 def attempt_case(
@@ -64,8 +59,6 @@ def attempt_case(
             answer, reason = result.answer, result.stop_reason
             if reason == "error":
                 raise InfrastructureError(str(result.error))
-            if reason == "timeout" and not log.turns:
-                raise InfrastructureError(f"The agent gave no reply at all within {limits.timeout_s:g} s.")
             verdict = None if limits.cancel.is_set() else scene.finish(run.path / folder)
         except Exception as failure:  # noqa: BLE001 - It is this case's infrastructure error, and fails the run.
             ours = isinstance(failure, InfrastructureError | Refused)
@@ -101,8 +94,6 @@ def _let_agent_work(
     def work() -> None:
         try:
             future.set_result(log.run(agent, prompt, timed, limits))
-        except _OutOfTime:
-            future.set_result(AgentResult(log.steps, "", Usage(), "timeout"))
         except BaseException as error:  # noqa: BLE001 - It is raised again in the thread that waits.
             future.set_exception(error if isinstance(error, Exception) else RuntimeError(repr(error)))
 
@@ -122,7 +113,7 @@ def _timed(
 ) -> Callable[[Mapping[str, Any]], ToolResult]:
     def timed(arguments: Mapping[str, Any]) -> ToolResult:
         if time.monotonic() > deadline.at + _LATE_CALL_S:
-            raise _OutOfTime
+            raise OutOfTime
         return ToolResult([TIME_IS_UP], True) if deadline.passed else call(arguments)
 
     return timed

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from dimos_policy.agents.agent import TIME_IS_UP
 from dimos_policy.episode.stage import Stage
 from dimos_policy.episode.world import Verdict
 from dimos_policy.errors import InfrastructureError
@@ -20,7 +21,6 @@ from dimos_runtime.wire.channel import Channel
 from dimos_runtime.wire.codec import decode
 from dimos_runtime.wire.errors import Closed, EpisodeOver, Malformed, pack_error
 
-TIME_IS_UP = "The time for this session is up."
 _POLL_S = 0.05
 _WIND_DOWN_S = 2.0
 

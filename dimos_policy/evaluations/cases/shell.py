@@ -17,11 +17,11 @@ from typing import Any
 import psutil
 
 import dimos_runtime
-from dimos_policy.agents.agent import Tool, ToolResult
+from dimos_policy.agents.agent import TIME_IS_UP, Tool, ToolResult
 from dimos_policy.episode.sandbox import Sandbox
 from dimos_policy.episode.scratch import over_quota
 from dimos_policy.errors import InfrastructureError, unknown
-from dimos_policy.evaluations.cases.live import TIME_IS_UP, Deadline
+from dimos_policy.evaluations.cases.live import Deadline
 from dimos_policy.explore.output import MAX_CHARACTERS, MAX_IMAGES
 from dimos_policy.explore.repl import DEFAULT_CELL_TIMEOUT_S, MAX_CELL_TIMEOUT_S
 from dimos_policy.jobs.template import Child, Template, read_output

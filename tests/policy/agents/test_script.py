@@ -1,5 +1,6 @@
 import hashlib
 import threading
+import time
 
 import pytest
 
@@ -53,6 +54,14 @@ def test_plays_every_cell_and_goes_on_after_a_failure(script):
 def test_stops_at_a_limit(script, limits, steps, reason):
     result = play(script, **limits)
     assert (len(result.trajectory), result.stop_reason) == (steps, reason)
+
+
+def test_last_cell_that_uses_up_the_time_is_a_timeout(tmp_path):
+    (tmp_path / "one.py").write_text("1")
+    result = play(
+        Script(cells=tmp_path / "one.py"), lambda _: time.sleep(0.3) or ToolResult([]), timeout_s=0.3
+    )
+    assert result.stop_reason == "timeout"
 
 
 def test_cancel_stops_before_the_next_cell(script):
