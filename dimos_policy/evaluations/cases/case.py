@@ -34,7 +34,7 @@ class Outcome:
 @dataclass(frozen=True)
 class EvalCase:
     id: str
-    inputs: str | Sequence[Content]
+    inputs: Content | Sequence[Content]
     """The instruction, which the agent gets word for word: text, or a list of text and `Image`s."""
     environment: Environment | None = None
     grade: Callable[[Outcome], float] | None = None
@@ -60,7 +60,7 @@ class EvalCase:
             or isinstance(self.environment, Environment),
             "grade must be a function of an Outcome, such as exact(4)": self.grade is None
             or callable(self.grade),
-            "tags must be a list of strings": not isinstance(self.tags, str)
+            "tags must be a list of strings": isinstance(self.tags, list | tuple | set | frozenset)
             and all(isinstance(tag, str) for tag in self.tags),
             "timeout_s must be positive": self.timeout_s is None or 0 < self.timeout_s < math.inf,
             "threshold must be above 0, and at most 1": 0 < self.threshold <= 1,
@@ -72,7 +72,7 @@ class EvalCase:
 
     @property
     def instruction(self) -> tuple[Content, ...]:
-        return (self.inputs,) if isinstance(self.inputs, str) else tuple(self.inputs)
+        return (self.inputs,) if isinstance(self.inputs, str | Image) else tuple(self.inputs)
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
 from dimos_policy.errors import Refused, invalid
 from dimos_policy.evaluations.cases.case import EvalCase, Suite
@@ -20,7 +20,21 @@ CASE_NAME = "case"
 """A file's own `case_id` may be any text, so this names its folder."""
 
 _MAX_ORACLE_BYTES = 1 << 20
-_Text = Annotated[str, StringConstraints(pattern=r"^[^\x00]*[^\s\x00][^\x00]*$")]
+
+
+def _check_text(text: str) -> str:
+    if not text.strip() or "\0" in text:
+        raise ValueError("it is blank, or holds a null character. Give it plain text.")
+    return text
+
+
+def _check_marker(text: str) -> str:
+    if text.splitlines() != [text] or not any(map(str.isalnum, text)):
+        raise ValueError(f"it must be one line with a letter or a digit, such as {ANSWER_MARKER!r}.")
+    return text
+
+
+_Text = Annotated[str, AfterValidator(_check_text)]
 
 
 class _Part(Record):
@@ -40,7 +54,7 @@ class NoSource(_Part):
 class IntegerQuestion(_Part):
     kind: Literal["integer_question"]
     prompt: _Text
-    answer_marker: str = Field(default=ANSWER_MARKER, pattern=r"^[^\n]*[^\W_][^\n]*$")
+    answer_marker: Annotated[_Text, AfterValidator(_check_marker)] = ANSWER_MARKER
 
 
 class VerbatimPrompt(_Part):

@@ -22,6 +22,7 @@ class Dataset:
     """The cutoff, inclusive, as a fraction of the whole recording's time span."""
 
     def __post_init__(self) -> None:
+        _check_path(self)
         if isinstance(self.select, str) or callable(self.select):
             object.__setattr__(self, "select", (self.select,))
         if (
@@ -37,6 +38,9 @@ class ImageFile:
     """A PNG, JPEG, GIF or WebP file. The path is relative to the suite's file."""
 
     path: str | os.PathLike[str]
+
+    def __post_init__(self) -> None:
+        _check_path(self)
 
 
 @dataclass(frozen=True)
@@ -64,6 +68,8 @@ class Sim:
             )
         if not isinstance(self.seed, int) or not 0 <= self.seed < 2**32:
             raise ValueError(f"Sim.seed must be an integer from 0 to 2**32 - 1; got {self.seed!r}.")
+        if not isinstance(self.options, Mapping):
+            raise TypeError(f"Sim.options must be a dict; got {self.options!r:.80}.")
         if self.horizon is not None and (not isinstance(self.horizon, int) or self.horizon < 1):
             raise ValueError(f"Sim.horizon must be 1 tick or more; got {self.horizon!r}.")
         for name in ("at_rest_m", "at_rest_s"):
@@ -72,3 +78,10 @@ class Sim:
 
 
 Environment = Dataset | ImageFile | Sim
+
+
+def _check_path(environment: Dataset | ImageFile) -> None:
+    if not isinstance(environment.path, str | os.PathLike):
+        raise TypeError(
+            f"{type(environment).__name__}.path must be a file's path; got {environment.path!r:.80}."
+        )

@@ -16,6 +16,7 @@ from dimos_policy.agents.setting_types import Names
 from dimos_policy.errors import Refused, invalid, unknown
 from dimos_policy.evaluations.cases.attempt import Cancelled, attempt_case
 from dimos_policy.evaluations.cases.case import EvalCase, Suite
+from dimos_policy.evaluations.cases.code_digest import code_digest
 from dimos_policy.evaluations.cases.prepared import Prepared, prepare
 from dimos_policy.evaluations.cases.summary import summarise_cases
 from dimos_policy.evaluations.flow import Flow, Services
@@ -96,7 +97,14 @@ class CaseFlow(Flow):
         }
 
     def fingerprint(self) -> dict[str, Any]:
-        return {f"case {each.case.id}": _digest(each) for each in self._cases}
+        cases = [each.case for each in self._cases]
+        return {
+            **{f"case {each.case.id}": _digest(each) for each in self._cases},
+            # One for them all, since a short key could be guessed from its own digest.
+            "graders": code_digest([case.grade for case in cases]),
+            "selections": code_digest([getattr(case.environment, "select", ()) for case in cases]),
+            "groups and tags": code_digest([(case.group, set(case.tags)) for case in cases]),
+        }
 
     def estimate(self) -> dict[str, Any]:
         attempts, free = len(self._cases) * (1 + self._config.retries), self._agent.describe().get("scripted")
@@ -158,7 +166,8 @@ class CaseFlow(Flow):
         )
         journal.add("case", case.id, row.model_dump(mode="json"))
         if row.status in ("infrastructure_error", "grader_error") and len(self._cases) > 1:
-            self._services.progress(f"{case.id}: {row.status}: {str(row.error).splitlines()[0]:.200}")
+            first_line = str(row.error).partition("\n")[0]
+            self._services.progress(f"{case.id}: {row.status}: {first_line:.200}")
         return row
 
 

@@ -56,7 +56,10 @@ def within(expected: float, band: float) -> Grader:
 
 def choice(expected: str, options: Sequence[str] = ("A", "B", "C", "D")) -> Grader:
     """1 if the reply names this option, and no other."""
-    if expected not in list(options):
+    options = list(options)
+    if not all(isinstance(option, str) and option for option in options):
+        raise TypeError(f"choice takes its options as text, not {options!r:.80}.")
+    if expected not in options:
         raise ValueError(f"The key {expected!r} is not among the options: {', '.join(options)}.")
     return lambda outcome: float(one_of(outcome.answer, options) == expected)
 

@@ -89,5 +89,7 @@ def test_hedge_is_invalid(grader, answer):
 def test_key_that_cannot_be_met_is_refused():
     with pytest.raises(ValueError, match="not among the options"):
         choice("E")
+    with pytest.raises(TypeError, match="options as text"):
+        choice(1, [1, 2])
     with pytest.raises(ValueError, match="positive band"):
         within(1, 0)

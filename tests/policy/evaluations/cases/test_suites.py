@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from dimos_policy import Refused
+from dimos_policy import EvalCase, Image, Refused
 from dimos_policy.evaluations.cases import attempt
 from dimos_policy.stats import clustered_wilson
 from dimos_policy.store.results import read_results
@@ -47,6 +47,13 @@ class Own(Agent):
 class Bare(Own, CaseAgent):
     def equip(self, instruction, scene):
         return Prompt("", instruction), scene.skills().tools if scene.kind == "Sim" else ()
+
+class Raw(Bare):
+    def run(self, prompt, tools, limits):
+        return eval(prompt.content[-1])
+
+def fail():
+    raise InfrastructureError("")
 
 class Shelled(Own, CaseAgent):
     def equip(self, instruction, scene):
@@ -139,6 +146,10 @@ def test_retries_and_resume_keep_the_first_failure_and_never_repeat_a_finished_c
     assert (record.report["pass_rate"], record.report["infrastructure_errors"]) == (0.5, 1)
     with pytest.raises(Refused, match="case fine was"):
         run(tmp_path, cases.replace('"1"', '"1+0"'), resume=True)
+    with pytest.raises(Refused, match="graders was"):
+        run(tmp_path, cases.replace("exact(1)", "exact(2)", 1), resume=True)
+    with pytest.raises(Refused, match="groups and tags was"):
+        run(tmp_path, cases.replace("exact(1)", "exact(1), group='pair'"), resume=True)
     (tmp_path / "fixed").write_text("1")
     record, rows = run(tmp_path, cases, resume=True)
     assert (record.status, record.report["pass_rate"], record.cost.cost_usd) == ("completed", 1, 1.0)
@@ -236,6 +247,29 @@ def test_timeout_stops_a_skill_and_a_command_under_way_before_grading(tmp_path):
     )
 
 
+def test_agent_that_leaves_no_proper_result_costs_its_own_case(tmp_path):
+    errors = {
+        "AgentResult([], 4, Usage(), 'answer')": "AgentResult.answer must be text",
+        "AgentResult([], '4', Usage(), 'max_steps')": "stop_reason must be one of: answer,",
+        "AgentResult([], '4', Usage(), 'cancelled')": "limits.cancel is not set",
+        "AgentResult([], '', Usage(), 'timeout')": "no reply at all within 3600 s",
+        "'4'": "must return an AgentResult",
+        "fail()": "",
+    }
+    texts = [*errors, "AgentResult([], '4', Usage(), 'answer')"]
+    _, rows = run(
+        tmp_path, f"EvalCase(str(n), text, None, exact(4)) for n, text in enumerate({texts})", "Raw"
+    )
+    *lost, fine = rows.values()
+    for row, words in zip(lost, errors.values(), strict=True):
+        assert (row.status, words in row.error) == ("infrastructure_error", True)
+    assert fine.passed
+
+
+def test_lone_image_is_an_instruction():
+    assert EvalCase("a", Image(data=b"")).instruction == (Image(data=b""),)
+
+
 def test_agent_that_ignores_its_time_limit_is_not_graded(tmp_path, monkeypatch):
     monkeypatch.setattr(attempt, "_STOP_WITHIN_S", 0.1)
     _, rows = run(tmp_path, 'EvalCase("a", "MEETING.wait(5)", None, lambda o: 1, timeout_s=0.1)')
@@ -290,6 +324,8 @@ def test_shell_survives_bad_commands(tmp_path):
             {},
             "Unknown reading 'x'. Choose from: offset",
         ),
+        ('EvalCase("a", "1", Dataset(None))', {}, "Dataset.path must be a file's path"),
+        ('EvalCase("a", "1", Sim(REACH, "near", options=["a"]))', {}, "Sim.options must be a dict"),
         ('EvalCase("../a", "1")', {}, "cannot name a folder"),
         ('EvalCase("a", "1", tags="x")', {}, "tags must be a list"),
         ('EvalCase("a", "1"), EvalCase("A", "1")', {}, "2 cases have the id 'a'"),
