@@ -84,12 +84,9 @@ def prompt(output: Run, as_json: Json = False) -> None:
 def exec_(
     output: Run,
     code: Annotated[str | None, typer.Argument(help="The cell. By default, it is read from stdin.")] = None,
-    file: Annotated[Path | None, typer.Option("--file", "-f", help="Read the cell from this file.")] = None,
+    file: Annotated[Path | None, typer.Option(help="Read the cell from this file.")] = None,
     timeout_s: Annotated[
-        float | None,
-        typer.Option(
-            "--timeout-s", "--timeout", metavar="S", help="Interrupt the cell after this long (60)."
-        ),
+        float | None, typer.Option(metavar="S", help="Interrupt the cell after this long (60).")
     ] = None,
     as_json: Json = False,
 ) -> None:
@@ -109,7 +106,7 @@ def last(output: Run, as_json: Json = False) -> None:
 @commands.command()
 def finish(
     output: Run,
-    answer: Annotated[str, typer.Argument(help="Your final reply, for the record.")] = "",
+    answer: Annotated[str, typer.Argument(help="Your final reply. A case grades it.")] = "",
     wait: Annotated[bool, typer.Option(help="Wait for the held-out score, and print it.")] = True,
     as_json: Json = False,
 ) -> None:

@@ -118,15 +118,18 @@ class BackgroundRun:
         _remove_socket(Path(self._read()["socket"]))
 
     def result(self) -> tuple[str, str]:
-        """Once it has ended: the summary that it printed, and `run.json`. Raises unless it completed."""
+        """Once it has ended: the summary that it printed, and its record. Raises unless it completed."""
         self.wait()
-        record = self.output / "run.json"
-        text = record.read_text("utf-8") if record.is_file() else "{}"
-        if json.loads(text).get("status") != "completed":
+        # A lone case.json leaves only the second, and nothing to resume.
+        run, question = self.output / "run.json", self.output / "result.json"
+        text = next((path.read_text("utf-8") for path in (run, question) if path.is_file()), "{}")
+        record = json.loads(text)
+        if record["infra_error"] if "infra_error" in record else record.get("status") != "completed":
             last_words = "\n".join(self._stderr.read_text(errors="replace").splitlines()[-8:])
+            fix = "The same `repl start` with --resume continues it, and keeps its trials."
             raise InfrastructureError(
                 f"The run did not complete. Its last words:\n{last_words}\n"
-                "The same `repl start` with --resume continues it, and keeps its trials."
+                + ("Start it again with another --output." if question.is_file() else fix)
             )
         return self._stdout.read_text(errors="replace").rstrip(), text.rstrip()
 

@@ -8,6 +8,7 @@ import time
 import PIL.Image
 import pytest
 
+from tests.support.cases import example_case
 from tests.support.command import GOOD_POLICY, REACH, cell_outputs, record, rows, start, survivors
 
 COMMAND = [sys.executable, "-m", "dimos_policy", "repl"]
@@ -89,6 +90,14 @@ def test_a_blind_session_survives_a_killed_command_and_a_stop(begin, tmp_path):
         time.sleep(0.1)
     assert "%" not in repl("finish", run)
     assert [row["success"] for row in rows(run, "heldout")] == [True, True]
+
+
+@pytest.mark.slow
+def test_a_case_file_is_answered_and_graded(tmp_path):
+    run = tmp_path / "run"
+    assert "How many rooms" in repl("start", example_case(tmp_path), "--output", run)
+    assert "apartment-room-count: passed" in repl("finish", run, "ANSWER: 4")
+    assert json.loads(repl("finish", run, "--json"))["integer_answer"] == 4
 
 
 @pytest.mark.slow
