@@ -80,12 +80,15 @@ class External(Agent):
         if self.url_file is not None:
             _write_private(self.url_file, url)
             self._serving.callback(self.url_file.unlink, missing_ok=True)
-        # Not progress: with --quiet too, nobody could connect without it.
+        # Not progress: with --quiet too, nobody could connect without it. Each run has a new address, and
+        # Claude Code does not replace a server that it already has.
         print(
             f"Waiting for an MCP client (streamable HTTP) at {url}\n"
-            f"  Claude Code:  claude mcp add --transport http dimos-policy {url}\n"
+            "  Claude Code:  claude mcp remove dimos-policy 2>/dev/null; "
+            f"claude mcp add --transport http dimos-policy {url}\n"
             f"  Codex:        codex mcp add dimos-policy --url {url}\n"
-            f'Then, for each task, tell it: "{_INSTRUCTIONS.replace("this server", "dimos-policy")}"',
+            "Then start it afresh for each task, and tell it:\n"
+            f'  "{_INSTRUCTIONS.replace("this server", "dimos-policy")}"',
             file=sys.stderr,
             flush=True,
         )

@@ -82,7 +82,10 @@ def test_a_client_finishes_one_task_and_abandons_the_next(tmp_path):
     assert "PermissionError" in text(escaped)
     for result in (task, submitted):
         assert base64.b64decode(result.content[-1].data).startswith(b"\x89PNG")
-    assert f"claude mcp add --transport http dimos-policy {url}" in printed.stderr
+    assert (
+        f"remove dimos-policy 2>/dev/null; claude mcp add --transport http dimos-policy {url}"
+        in printed.stderr
+    )
     assert "external, declared as none (not confined" in printed.stdout
     stored = record(run)
     assert (stored["status"], stored["agent"]["external"], stored["isolation"]) == (
