@@ -1,10 +1,11 @@
-"""95% intervals and exact tests for success rates. docs/statistics.md derives them, and measures their coverage."""
+"""95% intervals and tests for success rates. docs/statistics.md derives them, and measures their coverage."""
 
 import math
 from collections.abc import Sequence
 from statistics import NormalDist, fmean
 
 import numpy as np
+from numpy.typing import NDArray
 
 Z95 = NormalDist().inv_cdf(0.975)
 
@@ -12,6 +13,7 @@ Bounds = tuple[float, float]
 Count = tuple[int, int]
 """Successes and trials."""
 
+_PERMUTATIONS = 19_999
 _PRIOR_SPREAD = 0.25
 """Added to the observed and to the greatest possible spread, so that a few groups that agree prove little."""
 
@@ -48,9 +50,9 @@ def repeated_wilson(tasks: Sequence[Sequence[Count]]) -> Bounds:
     return _clustered(tasks)
 
 
-def paired_difference(only_a: int, only_b: int, pairs: int) -> Bounds:
+def paired_difference(only_a: float, only_b: float, pairs: float) -> Bounds:
     """Tango's score interval of B's rate minus A's, from the pairs in which just one succeeded."""
-    if min(only_a, only_b) < 0 or only_a + only_b > pairs or pairs == 0:
+    if min(only_a, only_b) < 0 or only_a + only_b > pairs * (1 + 1e-9) or pairs == 0:
         raise ValueError(f"{only_a} and {only_b} discordant pairs of {pairs} have no interval.")
 
     def accepted(difference: float) -> bool:
@@ -70,10 +72,31 @@ def paired_difference(only_a: int, only_b: int, pairs: int) -> Bounds:
     return edge(-1.0), edge(1.0)
 
 
+def clustered_difference(groups: Sequence[tuple[float, int]]) -> Bounds:
+    """Tango's interval at the number of independent pairs that would vary as much as these groups do.
+
+    A group is B's successes minus A's, and its number of pairs. Groups of one give `paired_difference`.
+    """
+    count, pairs = len(groups), sum(size for _, size in groups)
+    only_a, only_b = (sum(max(0.0, sign * gain) for gain, _ in groups) / pairs for sign in (-1, 1))
+    mean = only_b - only_a
+    squares = (
+        sum(((gain - mean * size) * count / pairs) ** 2 for gain, size in groups) * count / max(1, count - 1)
+    )
+    inflation = (squares + _PRIOR_SPREAD) / (count * (only_a + only_b - mean**2) + _PRIOR_SPREAD)
+    fewest = pairs**2 / sum(size**2 for _, size in groups)
+    effective = min(pairs, max(fewest, count / inflation))
+    return paired_difference(only_a * effective, only_b * effective, effective)
+
+
 def unpaired_difference(a: Count, b: Count) -> Bounds:
     """Newcombe's hybrid score interval of B's rate minus A's."""
-    (low_a, high_a), (low_b, high_b) = wilson(*a), wilson(*b)
-    rate_a, rate_b = a[0] / a[1], b[0] / b[1]
+    return newcombe(a[0] / a[1], wilson(*a), b[0] / b[1], wilson(*b))
+
+
+def newcombe(rate_a: float, bounds_a: Bounds, rate_b: float, bounds_b: Bounds) -> Bounds:
+    """Of B's rate minus A's, from an interval of each."""
+    (low_a, high_a), (low_b, high_b) = bounds_a, bounds_b
     return (
         rate_b - rate_a - math.hypot(rate_b - low_b, high_a - rate_a),
         rate_b - rate_a + math.hypot(high_b - rate_b, rate_a - low_a),
@@ -94,6 +117,28 @@ def fisher(a: Count, b: Count) -> float:
     from scipy.stats import fisher_exact  # It takes most of a second to import.
 
     return float(fisher_exact(np.array([[a[0], a[1] - a[0]], [b[0], b[1] - b[0]]])).pvalue)
+
+
+def sign_flip_test(gains: Sequence[float]) -> float:
+    """The two-sided p-value of their sum, if each could as well have had the other sign. On ones it is McNemar's."""
+    sizes, counts = np.unique(np.abs(gains), return_counts=True)
+    positive = np.random.default_rng(0).binomial(counts, 0.5, (_PERMUTATIONS, len(counts)))
+    return _as_extreme((2 * positive - counts) @ sizes, sum(gains))
+
+
+def shuffle_test(tasks: Sequence[tuple[Sequence[float], Sequence[float]]]) -> float:
+    """The two-sided p-value of B's mean minus A's, if each of a task's rates could as well be the other run's."""
+    random, drawn = np.random.default_rng(0), np.zeros(_PERMUTATIONS)
+    for a, b in tasks:
+        rates, counts = np.unique([*a, *b], return_counts=True)
+        sums_b = random.multivariate_hypergeometric(counts, len(b), _PERMUTATIONS) @ rates
+        drawn += sums_b / len(b) - (sum(a) + sum(b) - sums_b) / len(a)
+    return _as_extreme(drawn, sum(fmean(b) - fmean(a) for a, b in tasks))
+
+
+def _as_extreme(drawn: NDArray[np.float64], observed: float) -> float:
+    """The observed arrangement counts among the drawn, so that p is never 0."""
+    return (1 + int((np.abs(drawn) >= abs(observed) - 1e-9).sum())) / (1 + len(drawn))
 
 
 def _wilson(rate: float, size: float) -> Bounds:

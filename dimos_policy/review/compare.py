@@ -1,24 +1,27 @@
 """`compare`: is B better than A?"""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from collections.abc import Iterable, Iterator
+from statistics import fmean
+from typing import Any, Literal
 
-from dimos_policy import stats
 from dimos_policy.errors import Refused
+from dimos_policy.review.difference import Difference, Outcomes, Unit, difference, policy_counts
 from dimos_policy.review.run import Run, differences, suite_summary
 from dimos_policy.seeds import format_seeds
 from dimos_policy.store.records import Record
 
-
-class _Key(NamedTuple):
-    task: str
-    """Or a case's id."""
-    repeat: int = 0
-    seed: int | None = None
-
-
-_Outcomes = Mapping[_Key, bool]
+_ESTIMATES = {
+    "scene": "these policies on new scenes of these tasks",
+    "exploration": "new explorations of these tasks",
+    "case": "these agents on new cases like these",
+    "group": "these agents on new groups of cases like these",
+}
+_METHODS = {
+    "mcnemar_exact": "Tango's interval and an exact McNemar test",
+    "fisher_exact": "Newcombe's interval and Fisher's exact test",
+    "permutation": "a clustered interval and a permutation test, by {unit}",
+}
 
 
 class Side(Record):
@@ -26,26 +29,12 @@ class Side(Record):
     marks: tuple[str, ...]
 
 
-class Difference(Record):
-    successes_a: int
-    episodes_a: int
-    successes_b: int
-    episodes_b: int
-    difference: float
-    """B's rate minus A's."""
-    ci95: tuple[float, float]
-    p_value: float
-    only_a: int | None = None
-    """If paired: how often A succeeded where B failed."""
-    only_b: int | None = None
-
-
 class Flip(Record):
     task: str
     """Or a case's id."""
-    repeat: int
     seed: int | None
     succeeded: Literal["a", "b"]
+    """With repeats: the run whose policies succeeded more often there."""
 
 
 class Comparison(Difference):
@@ -53,8 +42,9 @@ class Comparison(Difference):
     a: Side
     b: Side
     paired: bool
-    test: Literal["mcnemar_exact", "fisher_exact"]
-    ci_method: Literal["tango", "newcombe"]
+    unit: Unit
+    test: Literal["mcnemar_exact", "fisher_exact", "permutation"]
+    ci_method: Literal["tango", "newcombe", "clustered"]
     ci_estimates: str
     tasks: dict[str, Difference]
     flipped: tuple[Flip, ...]
@@ -79,19 +69,16 @@ class Comparison(Difference):
         ]
         widths = [max(map(len, column)) for column in zip(*table, strict=True)]
         lines += ["", *("  ".join(map(str.ljust, row, widths)).rstrip() for row in table), ""]
-        lines.append(
-            "Paired: Tango's interval and an exact McNemar test."
-            if self.paired
-            else "UNPAIRED, since the runs share no seed: Newcombe's interval and Fisher's exact test."
-        )
+        pairing = "Paired" if self.paired else "UNPAIRED, since the runs share no seed"
+        lines.append(f"{pairing}: {_METHODS[self.test].format(unit=self.unit)}.")
         better = "B" if self.difference > 0 else "A"
         shown = f"{better} is better" if self.p_value < 0.05 else "No difference is shown"
         lines.append(f"{shown} at the 5% level, for {self.ci_estimates}.")
+        repeated = self.test == "permutation" and self.unit != "group"
         for name in ("a", "b"):
-            keys = [
-                _Key(each.task, each.repeat, each.seed) for each in self.flipped if each.succeeded == name
-            ]
-            lines += [f"Only {name.upper()} succeeded: {line}" for line in _describe(keys)]
+            did = f"{name.upper()} succeeded more often" if repeated else f"Only {name.upper()} succeeded"
+            flips = ((each.task, each.seed) for each in self.flipped if each.succeeded == name)
+            lines += [f"{did}: {line}" for line in _describe(flips)]
         lines += [f"Left out of A: {line}" for line in self.unpaired_a]
         lines += [f"Left out of B: {line}" for line in self.unpaired_b]
         return "\n".join([*lines, *(f"Note: {note}" for note in self.notes)])
@@ -100,7 +87,7 @@ class Comparison(Difference):
 def compare_runs(a: Run, b: Run) -> Comparison:
     """Raises `Refused` if the two did not run under the same protocol."""
     ours, theirs = _outcomes(a), _outcomes(b)
-    shared = {key.task for key in ours} & {key.task for key in theirs}
+    shared = ours.keys() & theirs.keys()
     if changes := list(differences(_protocol(a, shared), _protocol(b, shared))):
         raise Refused(
             f"{a.path} and {b.path} ran under different protocols:\n"
@@ -111,44 +98,69 @@ def compare_runs(a: Run, b: Run) -> Comparison:
         )
     if not shared:
         raise Refused(f"{a.path} and {b.path} have no scored {'case' if a.cases else 'task'} in common.")
-    pairs = ours.keys() & theirs.keys()
+    paired = any(ours[task].keys() & theirs[task].keys() for task in shared)
     kept_a, kept_b = (
-        {key: won for key, won in side.items() if (key in pairs if pairs else key.task in shared)}
-        for side in (ours, theirs)
+        {
+            task: {seed: won for seed, won in scenes.items() if not paired or seed in other[task]}
+            for task, scenes in side.items()
+            if task in shared
+        }
+        for side, other in ((ours, theirs), (theirs, ours))
     )
-    tasks_a, tasks_b = _by_task(kept_a), _by_task(kept_b)
+    groups, policies = (
+        {row.case_id: row.group for row in a.cases if row.case_id in shared},
+        policy_counts(kept_a, kept_b),
+    )
+    unit: Unit = "exploration" if min(policies) > 1 else "scene"
+    if groups:
+        unit = "group" if len(set(groups.values())) < len(groups) else "case"
+    clustered = unit == "group" or policies != {1}
     return Comparison(
-        **dict(_difference(kept_a, kept_b)),
+        **dict(difference(kept_a, kept_b, unit, groups)),
         a=Side(path=str(a.path), marks=tuple(a.marks)),
         b=Side(path=str(b.path), marks=tuple(b.marks)),
-        paired=bool(pairs),
-        test="mcnemar_exact" if pairs else "fisher_exact",
-        ci_method="tango" if pairs else "newcombe",
-        ci_estimates="these agents on new cases like these"
-        if a.cases
-        else "these policies on new scenes of these tasks",
-        tasks={} if a.cases else {task: _difference(tasks_a[task], tasks_b[task]) for task in tasks_a},
-        flipped=tuple(
-            Flip(**key._asdict(), succeeded="a" if won else "b")
-            for key, won in kept_a.items()
-            if pairs and won != kept_b[key]
-        ),
-        unpaired_a=(*_describe(key for key in ours if key not in kept_a), *_unscored(a)),
-        unpaired_b=(*_describe(key for key in theirs if key not in kept_b), *_unscored(b)),
-        notes=tuple(dict.fromkeys(_notes(a, b, [*kept_a, *kept_b]))),
+        paired=paired,
+        unit=unit,
+        test="permutation" if clustered else "mcnemar_exact" if paired else "fisher_exact",
+        ci_method="clustered" if clustered else "tango" if paired else "newcombe",
+        ci_estimates=_ESTIMATES[unit],
+        tasks={
+            task: difference({task: kept_a[task]}, {task: kept_b[task]}, unit)
+            for task in kept_a
+            if not groups
+        },
+        flipped=tuple(_flips(kept_a, kept_b)) if paired else (),
+        unpaired_a=(*_left_out(ours, kept_a), *_unscored(a)),
+        unpaired_b=(*_left_out(theirs, kept_b), *_unscored(b)),
+        notes=tuple(dict.fromkeys(_notes(a, b, kept_a, unit))),
     )
 
 
-def _outcomes(run: Run) -> _Outcomes:
+def _outcomes(run: Run) -> Outcomes:
     if run.record.kind == "suite":
-        return {_Key(row.case_id): row.passed for row in run.cases if row.passed is not None}
+        return {row.case_id: {None: [row.passed]} for row in run.cases if row.passed is not None}
     if run.score is None:
         raise Refused(
             f"{run.path} is a run of kind {run.record.kind!r}, which has no episodes or cases to compare."
         )
-    scored = {task for task, score in run.score.tasks.items() if score.success_rate is not None}
-    rows = (row for row in run.episodes if row.phase != "debug" and row.task in scored)
-    return {_Key(row.task, row.repeat, row.seed): row.success for row in rows}
+    scored: dict[str, dict[int | None, list[bool]]] = {
+        task: {} for task, score in run.score.tasks.items() if score.success_rate is not None
+    }
+    for row in sorted(run.episodes, key=lambda row: (row.repeat, row.seed)):
+        if row.phase != "debug" and row.task in scored:
+            scored[row.task].setdefault(row.seed, []).append(row.success)
+    return scored
+
+
+def _flips(a: Outcomes, b: Outcomes) -> Iterator[Flip]:
+    for task, scenes in a.items():
+        for seed, won in scenes.items():
+            if gain := fmean(b[task][seed]) - fmean(won):
+                yield Flip(task=task, seed=seed, succeeded="b" if gain > 0 else "a")
+
+
+def _left_out(every: Outcomes, kept: Outcomes) -> list[str]:
+    return _describe((task, seed) for task in every for seed in every[task] if seed not in kept.get(task, ()))
 
 
 def _unscored(run: Run) -> list[str]:
@@ -172,28 +184,7 @@ def _protocol(run: Run, tasks: set[str]) -> dict[str, Any]:
     }
 
 
-def _difference(a: _Outcomes, b: _Outcomes) -> Difference:
-    count_a, count_b = (sum(a.values()), len(a)), (sum(b.values()), len(b))
-    only_a = only_b = None
-    if a.keys() == b.keys():
-        only_a, only_b = sum(a[key] > b[key] for key in a), sum(b[key] > a[key] for key in a)
-        bounds, p_value = stats.paired_difference(only_a, only_b, len(a)), stats.mcnemar(only_a, only_b)
-    else:
-        bounds, p_value = stats.unpaired_difference(count_a, count_b), stats.fisher(count_a, count_b)
-    return Difference(
-        successes_a=count_a[0],
-        episodes_a=len(a),
-        successes_b=count_b[0],
-        episodes_b=len(b),
-        difference=count_b[0] / len(b) - count_a[0] / len(a),
-        ci95=bounds,
-        p_value=p_value,
-        only_a=only_a,
-        only_b=only_b,
-    )
-
-
-def _notes(a: Run, b: Run, compared: Sequence[_Key]) -> Iterator[str]:
+def _notes(a: Run, b: Run, tasks: Iterable[str], unit: Unit) -> Iterator[str]:
     for name, run in (("A", a), ("B", b)):
         statuses = [
             *(row.status for row in run.episodes if row.phase != "debug"),
@@ -201,14 +192,9 @@ def _notes(a: Run, b: Run, compared: Sequence[_Key]) -> Iterator[str]:
         ]
         if lost := statuses.count("infrastructure_error") + statuses.count("grader_error"):
             yield f"{lost} of {name}'s failures are the infrastructure's or a grader's, and count against it."
-    if any(key.repeat for key in compared) or len({row.group for row in a.cases}) < len(a.cases):
-        yield (
-            "The test takes every outcome as independent. Those that share a scene or a group may not be, "
-            "so the interval may be too narrow, and p too small."
-        )
-    if a.record.explorations or b.record.explorations:
-        yield "Another exploration would give other policies. To compare agents, see the spread under --repeats."
-    for task in dict.fromkeys(key.task for key in compared):
+    if unit == "scene" and (a.record.explorations or b.record.explorations):
+        yield "Another exploration would give other policies. To compare agents, give both runs --repeats."
+    for task in tasks:
         for field, _, _ in differences(a.record.provenance.get(task), b.record.provenance.get(task)):
             yield f"The runs differ in the version or digest of: {field}."
     scenes = {
@@ -223,17 +209,10 @@ def _notes(a: Run, b: Run, compared: Sequence[_Key]) -> Iterator[str]:
             break
 
 
-def _by_task(outcomes: _Outcomes) -> Mapping[str, _Outcomes]:
-    tasks: dict[str, dict[_Key, bool]] = defaultdict(dict)
-    for key, won in outcomes.items():
-        tasks[key.task][key] = won
-    return tasks
-
-
-def _describe(keys: Iterable[_Key]) -> list[str]:
+def _describe(scenes: Iterable[tuple[str, int | None]]) -> list[str]:
     seeds: dict[str, list[int]] = defaultdict(list)
-    for task, repeat, seed in keys:
-        seeds[f"{task}, repeat {repeat}" if repeat else task] += [] if seed is None else [seed]
+    for task, seed in scenes:
+        seeds[task] += [] if seed is None else [seed]
     return [f"{name}, seeds {format_seeds(each)}" if each else name for name, each in seeds.items()]
 
 

@@ -3,7 +3,7 @@ from statistics import fmean, stdev
 import numpy as np
 import pytest
 from scipy import optimize
-from scipy.stats import chi2
+from scipy.stats import chi2, permutation_test
 from statsmodels.stats.contingency_tables import mcnemar
 from statsmodels.stats.proportion import confint_proportions_2indep, proportion_confint
 
@@ -69,6 +69,22 @@ def test_paired_interval_ends_where_scipy_s_constrained_fit_is_rejected(counts):
         assert ((observed - expected) ** 2 / expected).sum() == pytest.approx(chi2.ppf(0.95, 1), rel=1e-4)
 
 
+def test_groups_of_one_give_tango_and_mcnemar():
+    gains = [-1] * 3 + [1] * 12 + [0] * 35
+    assert stats.clustered_difference([(each, 1) for each in gains]) == pytest.approx(
+        stats.paired_difference(3, 12, 50)
+    )
+    assert stats.sign_flip_test(gains) == pytest.approx(stats.mcnemar(3, 12), abs=0.005)
+
+
+def test_permutation_tests_agree_with_scipy_s_exact_ones():
+    gains, a, b = [4, 3, -1, 0, 2, 4, -2], [0.1, 0.4, 0.4, 0.7], [0.4, 0.8, 0.9, 1.0]
+    flipped = permutation_test([gains], np.sum, permutation_type="samples")
+    assert stats.sign_flip_test(gains) == pytest.approx(flipped.pvalue, abs=0.01)
+    shuffled = permutation_test([a, b], lambda a, b: np.mean(b) - np.mean(a))
+    assert stats.shuffle_test([(a, b)]) == pytest.approx(shuffled.pvalue, abs=0.01)
+
+
 def test_paired_interval_at_the_extremes():
     assert stats.paired_difference(0, 0, 50) == pytest.approx((-0.0713, 0.0713), abs=1e-4)
     assert stats.paired_difference(0, 10, 10) == pytest.approx((0.4449, 1.0), abs=1e-4)
@@ -77,7 +93,7 @@ def test_paired_interval_at_the_extremes():
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.__name__)
 def test_each_kind_of_interval_covers_what_it_estimates(kind):
-    cells = coverage(kind, 100 if len(KINDS[kind]) else 2000)
+    cells = coverage(kind, {"one_policy": 2000, "paired_explorations": 10}.get(kind.__name__, 100))
     assert 0.93 <= fmean(share for _, share in cells) <= 0.98
 
 

@@ -1,10 +1,12 @@
 """How often each kind of interval covers what it estimates, over a fixed grid of simulated runs."""
 
 import itertools
+from unittest import mock
 
 import numpy as np
 
 from dimos_policy import stats
+from dimos_policy.review.difference import difference
 
 RATES = (0.05, 0.2, 0.5, 0.8, 0.95)
 SEEDS = (10, 50)
@@ -52,6 +54,29 @@ def unpaired(random, rate, seeds, tasks, other):
     return stats.unpaired_difference(a, b), other - rate
 
 
+def paired_groups(random, rate, seeds, correlation, other):
+    """`seeds` groups of four cases. Half the time a case is equally hard for both agents."""
+    rates_a, rates_b = (rates_around(random, each, correlation, (seeds, 1)) for each in (rate, other))
+    hardness = random.random((2, seeds, 4))
+    a, b = hardness[0] < rates_a, np.where(random.random((seeds, 4)) < 0.5, *hardness) < rates_b
+    return stats.clustered_difference([(gain, 4) for gain in (b.sum(1) - a.sum(1)).tolist()]), other - rate
+
+
+def outcomes(random, rate, seeds, correlation, tasks, repeats, hardness):
+    """One run's outcomes, as `difference` takes them. Half the time a scene is equally hard for all policies."""
+    rates = rates_around(random, rate, correlation, (tasks, 1, repeats))
+    shared, own = hardness
+    won = np.where(shared < 0.5, own, random.random((tasks, seeds, repeats))) < rates
+    return {str(task): dict(enumerate(scenes)) for task, scenes in enumerate(won.tolist())}
+
+
+def paired_explorations(random, rate, seeds, correlation, tasks, repeats, other):
+    hardness = random.random((2, tasks, seeds, 1))
+    a, b = (outcomes(random, each, seeds, correlation, tasks, repeats, hardness) for each in (rate, other))
+    with mock.patch.object(stats, "_PERMUTATIONS", 1):  # Only the interval is wanted, and the test is slow.
+        return difference(a, b, "exploration").ci95, other - rate
+
+
 KINDS = {
     one_policy: {},
     these_policies: {"correlation": CORRELATIONS, "tasks": (2, 5, 10, 40), "repeats": (1, 3)},
@@ -59,6 +84,8 @@ KINDS = {
     new_tasks: {"correlation": CORRELATIONS, "tasks": (2, 5, 10, 40, 130)},
     paired: {"tasks": (1, 5, 10), "other": (0.2, 0.5, 0.9)},
     unpaired: {"tasks": (1, 5, 10), "other": (0.2, 0.5, 0.9)},
+    paired_groups: {"correlation": CORRELATIONS, "other": (0.2, 0.5, 0.9)},
+    paired_explorations: {"correlation": CORRELATIONS, "tasks": (1, 5), "repeats": (3, 5), "other": (0.5,)},
 }
 
 
