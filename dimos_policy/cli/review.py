@@ -17,7 +17,8 @@ from dimos_policy.review.wording import REPORT_FILE
 
 _Run = Annotated[Path, typer.Argument(help="A run directory.")]
 _Benchmark = Annotated[
-    str | None, typer.Option(metavar="TARGET", help="The run's benchmark, if it is no longer where it was.")
+    str | None,
+    typer.Option(metavar="TARGET", help="The run's benchmark, if it has moved or is not one of yours."),
 ]
 _SUFFIXES = {".csv": "csv", ".md": "markdown", ".tex": "latex"}
 

@@ -1,9 +1,12 @@
 """Whether a run's files agree with each other. Nothing is simulated here."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
+from dimos_policy.episode.run import clock_departures
 from dimos_policy.errors import Refused
+from dimos_policy.evaluations.policy_config import PolicyConfig
+from dimos_policy.explore.assignment import trial_departures
 from dimos_policy.review.run import (
     Run,
     check_rows,
@@ -13,6 +16,7 @@ from dimos_policy.review.run import (
     frozen_artifact,
     inside,
     name_episode,
+    named_benchmark,
 )
 from dimos_policy.store.action_log import ACTION_LOG, load_action_log
 from dimos_policy.store.artifact import load_artifact
@@ -20,12 +24,13 @@ from dimos_policy.store.files import sha256
 from dimos_policy.store.journal import read_journal
 from dimos_policy.store.records import EpisodeRow, task_folder
 from dimos_policy.store.run_directory import EPISODES_FILE, JOURNAL_FILE, RUN_FILE
+from dimos_policy.store.steps import Usage
 
 
 def audit(run: Run) -> None:
     """Raises `Refused` at the first disagreement. The checks that can name an episode come first."""
     check_rows(run)
-    for check in (_policies, _action_logs, _journal, _conditions):
+    for check in (_policies, _action_logs, _journal, _conditions, _origins):
         for problem in check(run):
             raise Refused(problem)
     check_totals(run)
@@ -41,8 +46,10 @@ def _policies(run: Run) -> Iterator[str]:
             artifact = load_artifact(
                 inside(run, f"{task_folder(row.task, row.repeat)}/submissions/{row.trial}")
             )
-        elif artifact and row.initial_state_sha256 in artifact.manifest.debug_scenes and not row.seen:
-            yield f"{_row(run, row)} is a scene that the agent saw, and is not marked so."
+        elif artifact and not row.seen:
+            manifest = artifact.manifest
+            if row.seed in manifest.debug_seeds or row.initial_state_sha256 in manifest.debug_scenes:
+                yield f"{_row(run, row)} is a scene that the agent saw, and is not marked so."
         if row.policy_sha256 != (artifact and artifact.sha256):
             yield f"{_row(run, row)} ran another policy than the one in {task_folder(row.task, row.repeat)}."
 
@@ -67,9 +74,16 @@ def _journal(run: Run) -> Iterator[str]:
     path = run.path / JOURNAL_FILE
     try:
         entries, _ = read_journal(path)
+        written = {_key(data): data for data in entries["episode"].values()}
+        start = entries["run"].get("start", {})
+        began = {name: start.get(name) for name in ("run_id", "kind", "started_at", "specification")}
+        began["provenance"] = {**start.get("fingerprint", {}), **entries["survey"]}
+        began["explorations"] = _by_folder(list(entries["exploration"].values()))
+        began["cost"] = Usage.total(map(Usage.model_validate, entries["spend"].values())).model_dump()
     except OSError as error:
         raise Refused(f"{path} cannot be read: {error.strerror}. Restore it from a copy.") from None
-    written = {_key(data): data for data in entries["episode"].values()}
+    except (AttributeError, TypeError, ValueError):
+        raise Refused(f"{path} holds a damaged entry. Restore it from a copy.") from None
     for row in run.episodes:
         stated = row.model_dump(mode="json")
         if (entry := written.pop(_key(stated), None)) is None:
@@ -79,10 +93,7 @@ def _journal(run: Run) -> Iterator[str]:
             yield f"{_row(run, row)} gives {field} as {ours!r:.80}, and {path} as {theirs!r:.80}."
     for task, repeat, phase, seed, _ in written:
         yield f"{run.path / EPISODES_FILE} has no row for {task}, repeat {repeat}, {phase} seed {seed}; {path} has."
-    start, record = entries["run"].get("start", {}), run.record.model_dump(mode="json")
-    began = {name: start.get(name) for name in ("run_id", "kind", "started_at", "specification")}
-    began["provenance"] = {**start.get("fingerprint", {}), **entries["survey"]}
-    began["explorations"] = _by_folder(list(entries["exploration"].values()))
+    record = run.record.model_dump(mode="json")
     record["explorations"] = _by_folder(record["explorations"])
     for field, ours, theirs in differences({name: record[name] for name in began}, began):
         yield f"{run.path / RUN_FILE} gives {field} as {ours!r:.80}, and {path} as {theirs!r:.80}."
@@ -91,19 +102,25 @@ def _journal(run: Run) -> Iterator[str]:
 def _conditions(run: Run) -> Iterator[str]:
     """The marks beside a score must be those that its specification and its rows call for."""
     record, protocol, file = run.record, run.record.protocol, run.path / RUN_FILE
-    if protocol is None:
-        yield f"{file} has no protocol."
-        return
+    assert protocol is not None
+    _, config = named_benchmark(run)
     stated = {
         "isolation": record.isolation,
         "clock": protocol.clock,
         "timeout": protocol.timeout_s,
-        "agent": record.agent,
+        "options": protocol.options,
+        **({} if record.kind == "replay" else {"agent": record.agent}),
     }
-    for field, ours, theirs in differences(
-        stated, {name: record.specification.get(name, stated[name]) for name in stated}
-    ):
+    options = {key: value for key, value in config.items() if key not in PolicyConfig.model_fields}
+    asked = {name: record.specification.get(name) for name in stated} | {"options": options}
+    for field, ours, theirs in differences(stated, asked):
         yield f"{file} gives {field} as {ours!r:.80}, and its specification as {theirs!r:.80}."
+    called_for = [
+        *(f"option {key}=" for key in options),
+        *clock_departures(protocol.clock),
+        *trial_departures(0 if record.kind == "replay" else int(config.get("max_trials", 0))),
+    ]
+    yield from _left_out(run, called_for)
     if protocol.official and protocol.departures:
         yield f"{file} calls the protocol official, and lists departures from it."
     for row in run.episodes:
@@ -112,6 +129,27 @@ def _conditions(run: Run) -> Iterator[str]:
                 yield f"{file} leaves out that {name_episode(row)} was off-protocol."
             if row.status == "infrastructure_error" and record.status == "completed":
                 yield f"{file} calls the run completed, and {name_episode(row)} was lost to infrastructure."
+
+
+def _origins(run: Run) -> Iterator[str]:
+    """A replay takes its agent and its number of trials from its policies' manifests."""
+    if run.record.kind != "replay":
+        return
+    frozen = (frozen_artifact(run, each.task, each.repeat) for each in run.record.policies)
+    manifests = [artifact.manifest for artifact in frozen if artifact]
+    agents = [each.agent for each in manifests]
+    if agents and agents.count(agents[0]) == len(agents):
+        for field, ours, theirs in differences({"agent": run.record.agent}, {"agent": agents[0]}):
+            yield f"{run.path / RUN_FILE} gives {field} as {ours!r:.80}, and its policies as {theirs!r:.80}."
+    trials = (each.conditions.get("max_trials") for each in manifests)
+    yield from _left_out(run, trial_departures(max((n for n in trials if isinstance(n, int)), default=0)))
+
+
+def _left_out(run: Run, departures: Iterable[str]) -> Iterator[str]:
+    assert run.record.protocol is not None
+    for departure in departures:
+        if not any(each.startswith(departure) for each in run.record.protocol.departures):
+            yield f"{run.path / RUN_FILE} leaves out a departure from the protocol: {departure.rstrip('=')}."
 
 
 def _row(run: Run, row: EpisodeRow) -> str:

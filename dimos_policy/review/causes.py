@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from dimos_policy.errors import Refused
-from dimos_policy.review.run import Run, episode_file, read_lines
+from dimos_policy.review.run import Run, read_log
 from dimos_policy.store.records import EpisodeRow
-from dimos_runtime.client.trial import LOG_FILE
 
 _NUMBER = re.compile(r"(?<![\w.])-?(?:0x[0-9a-f]+|\d+(?:\.\d+)?(?:e[-+]?\d+)?)")
 _EXCEPTION = re.compile(r"^[\w.]*(?:Error|Exception|Exit|Interrupt|Iteration)\b.*", re.MULTILINE)
@@ -18,7 +17,7 @@ def episode_log(run: Run, row: EpisodeRow) -> list[dict[str, Any]]:
     if row.actions_sha256 is None:
         return []
     try:
-        return [each for each in read_lines(episode_file(run, row, LOG_FILE)) if "event" in each]
+        return read_log(run, row)
     except Refused as refusal:
         return [{"tick": 0, "module": "report", "event": str(refusal).replace(f"{run.path}/", "")}]
 

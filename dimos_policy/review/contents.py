@@ -24,7 +24,7 @@ def contents(run: Run, videos: Mapping[str, Any], problems: Sequence[str]) -> di
     record = run.record
     return {
         "schema_version": "1.0",
-        "title": title(run),
+        "title": _title(run),
         "kind": record.kind,
         "agent": _agent(record.agent),
         "started": record.started_at,
@@ -43,12 +43,15 @@ def contents(run: Run, videos: Mapping[str, Any], problems: Sequence[str]) -> di
     }
 
 
-def title(run: Run) -> str:
+def _title(run: Run) -> str:
     if run.record.protocol is not None:
         return run.record.protocol.benchmark
     if run.record.kind == "suite":
         return suite_summary(run).suite
-    return str(run.record.specification.get("evaluation", {}).get("name", run.record.kind))
+    match run.record.specification:
+        case {"evaluation": {"name": str(name)}}:
+            return name
+    return run.record.kind
 
 
 def _agent(agent: Mapping[str, Any] | None) -> str:

@@ -6,10 +6,11 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from dimos_policy.errors import unknown
+from dimos_policy.errors import Refused, unknown
 from dimos_policy.review.run import Run, suite_summary
 from dimos_policy.review.wording import marks, span, uncertainty_lines
 from dimos_policy.store.records import TaskScore
+from dimos_policy.store.run_directory import RUN_FILE
 
 FORMATS = ("csv", "markdown", "latex")
 
@@ -48,8 +49,11 @@ def export_table(run: Run, form: str) -> str:
 
 def summary_items(run: Run) -> list[tuple[str, str]]:
     """A free-form evaluation's own result."""
-    items = (run.record.report or {}).get("summary")
-    return [(str(each["label"]), str(each["value"])) for each in items] if isinstance(items, list) else []
+    items = (run.record.report or {}).get("summary", ())
+    try:
+        return [(str(each["label"]), str(each["value"])) for each in items]
+    except (KeyError, TypeError):
+        raise Refused(f"{run.path / RUN_FILE}: report.summary is damaged. Restore it from a copy.") from None
 
 
 def _tasks(run: Run) -> _Table:

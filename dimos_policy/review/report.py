@@ -13,7 +13,7 @@ from dimos_policy.review.page import videos_in, write_page
 from dimos_policy.review.run import Run, load_run
 from dimos_policy.review.videos import Shot, default_shots, render_videos, requested_shots
 from dimos_policy.review.wording import REPORT_FILE
-from dimos_policy.review.worlds import run_tasks
+from dimos_policy.review.worlds import remember_benchmark, run_tasks
 from dimos_policy.store.files import write_files
 from dimos_policy.store.run_directory import RUN_FILE
 
@@ -26,7 +26,7 @@ def add_report(run: Path, services: Services) -> None:
         # A resumed run's earlier page shows scores that no longer hold.
         (run / REPORT_FILE).unlink(missing_ok=True)
         opened = load_run(run)
-        videos, problems = _film(opened, default_shots(opened), None, services)
+        videos, problems = _film(opened, default_shots(opened), remember_benchmark(opened), services)
         write_files(run, {REPORT_FILE: write_page(contents(opened, videos, problems))})
     except Exception as error:  # noqa: BLE001 - The score is already written, and a page is not worth losing it.
         services.progress(

@@ -12,6 +12,8 @@ from typing import Any
 from pydantic import ValidationError
 
 from dimos_policy.errors import Refused, invalid, unknown
+from dimos_policy.evaluations.cases.summary import summarise_cases
+from dimos_policy.evaluations.policy_config import PolicyConfig
 from dimos_policy.evaluations.scoring import score_run
 from dimos_policy.explore.exploration import ARTIFACT_FOLDER
 from dimos_policy.review.wording import marks
@@ -26,6 +28,8 @@ from dimos_runtime.client.trial import LOG_FILE, MEMORY_FILE, Logs
 from dimos_runtime.memory.reader import Memory
 
 PathLike = str | os.PathLike[str]
+
+_LOG_VERSION = "1.0"
 
 
 @dataclass(frozen=True, repr=False)
@@ -75,7 +79,7 @@ class Run:
 
     def read_logs(self, task: str, seed: int, repeat: int = 0) -> Logs:
         """An episode's prints, skill calls and ending, by tick."""
-        return Logs(read_lines(episode_file(self, self.episode(task, seed, repeat), LOG_FILE))[1:])
+        return Logs(read_log(self, self.episode(task, seed, repeat)))
 
     def source(self, task: str, repeat: int = 0) -> str | None:
         """The frozen `policy.py`. None if the agent froze nothing."""
@@ -111,19 +115,38 @@ def read_run(folder: Path) -> Run:
     record = read_run_record(folder)
     if record.kind == "suite":
         return Run(folder, record, cases=tuple(read_results(folder)))
-    if record.score is None and not record.policies:
+    if record.kind not in ("policy", "replay") and record.score is None and not record.policies:
         return Run(folder, record)
+    if record.score is None or record.protocol is None or not record.policies:
+        raise Refused(
+            f"{folder / RUN_FILE} lacks its score, its protocol or its policies. Restore it from a copy."
+        )
     path, rows = folder / EPISODES_FILE, []
-    for number, data in enumerate(read_lines(path), 1):
+    for number, data in enumerate(_read_lines(path), 1):
         check_version(path, data, EpisodeRow.model_fields["schema_version"].default)
         try:
             rows.append(EpisodeRow.model_validate(data))
         except ValidationError as error:
             raise invalid(f"{path}, line {number}", error) from None
+        if not math.isfinite(rows[-1].reward):
+            raise _damaged(path, number)
     return Run(folder, record, tuple(rows))
 
 
-def read_lines(path: Path) -> list[dict[str, Any]]:
+def read_log(run: Run, row: EpisodeRow) -> list[dict[str, Any]]:
+    path = episode_file(run, row, LOG_FILE)
+    header, *records = _read_lines(path) or [{}]
+    check_version(path, header, _LOG_VERSION)
+    for number, record in enumerate(records, 2):
+        match {"call": {"start_tick": 0}} | record:
+            case {"tick": int(), "module": str(), "event": str(), "call": {"start_tick": int()}}:
+                pass
+            case _:
+                raise _damaged(path, number)
+    return records
+
+
+def _read_lines(path: Path) -> list[dict[str, Any]]:
     try:
         lines = path.read_bytes().splitlines()
     except OSError as error:
@@ -133,8 +156,12 @@ def read_lines(path: Path) -> list[dict[str, Any]]:
         try:
             rows.append({**json.loads(line)})
         except (ValueError, TypeError, RecursionError):
-            raise Refused(f"{path}: line {number} is damaged. Restore the file from a copy.") from None
+            raise _damaged(path, number) from None
     return rows
+
+
+def _damaged(path: Path, line: int) -> Refused:
+    return Refused(f"{path}: line {line} is damaged. Restore the file from a copy.")
 
 
 def inside(run: Run, relative: str) -> Path:
@@ -174,6 +201,14 @@ def suite_summary(run: Run) -> SuiteSummary:
         raise invalid(f"{run.path / RUN_FILE}: report", error) from None
 
 
+def named_benchmark(run: Run) -> tuple[str, dict[str, Any]]:
+    """The target as its user gave it, and its configuration."""
+    match run.record.specification:
+        case {"evaluation": {"name": str(target), "config": dict(config)}}:
+            return target, config
+    raise Refused(f"{run.path / RUN_FILE} does not say which benchmark ran. Restore it from a copy.")
+
+
 def name_episode(row: EpisodeRow) -> str:
     repeat = f", repeat {row.repeat}" if row.repeat else ""
     return f"{row.task}{repeat}, " + (
@@ -182,10 +217,16 @@ def name_episode(row: EpisodeRow) -> str:
 
 
 def check_rows(run: Run) -> None:
-    """Each policy has one row for each seed of the specification, and there are no others."""
+    """Each policy of the specification has one row for each of its seeds, and there are no others."""
     if not run.record.policies:
         return
-    seeds = _planned_seeds(run)
+    folders, seeds = _plan(run)
+    listed = Counter(task_folder(each.task, each.repeat) for each in run.record.policies)
+    for folder in (folders - listed) + (listed - folders):
+        raise Refused(
+            f"{run.path / RUN_FILE}: its policies and its specification disagree on {folder}. "
+            "Restore it from a copy."
+        )
     planned = [(each.task, each.repeat, seed) for each in run.record.policies for seed in seeds]
     found = Counter((row.task, row.repeat, row.seed) for row in run.episodes if row.phase != "debug")
     missing = [key for key in planned if key not in found] if run.record.status == "completed" else []
@@ -200,15 +241,13 @@ def check_rows(run: Run) -> None:
 def check_totals(run: Run) -> None:
     stated: dict[str, Any]
     if run.record.kind == "suite":
-        passed, graded = (
-            sum(bool(row.passed) for row in run.cases),
-            sum(row.passed is not None for row in run.cases),
-        )
-        stated, file = suite_summary(run).model_dump(), RESULTS_FILE
-        found: dict[str, Any] = {"cases": len(run.cases), "passed": passed}
-        found |= {} if stated["pass_rate"] is None else {"pass_rate": passed / max(1, graded)}
+        summary = suite_summary(run)
+        stated, file = summary.model_dump(), RESULTS_FILE
+        derived = summarise_cases(summary.suite, run.cases, summary.planned, run.record.cost)
+        found = derived.model_dump(include={"cases", "passed", "pass_rate", "ci95", "mean_score"})
     elif run.record.policies:
-        planned = Counter(each.task for each in run.record.policies for _ in _planned_seeds(run))
+        _, seeds = _plan(run)
+        planned = Counter(each.task for each in run.record.policies for _ in seeds)
         stated, file = {"score": run.score and run.score.model_dump()}, EPISODES_FILE
         found = {"score": score_run(run.episodes, planned).model_dump()}
     else:
@@ -234,13 +273,17 @@ def differences(a: Any, b: Any, path: str = "") -> Iterator[tuple[str, Any, Any]
         yield path, a, b
 
 
-def _planned_seeds(run: Run) -> tuple[int, ...]:
+def _plan(run: Run) -> tuple[Counter[str], tuple[int, ...]]:
+    """The folders of the policies that the specification asks for, and their seeds."""
     specification = run.record.specification
     try:
-        return parse_seeds(
-            specification.get("seeds") or specification["evaluation"]["config"]["heldout_seeds"]
-        )
-    except (KeyError, TypeError, ValueError):
+        if run.record.kind == "replay":
+            folders = [task_folder(*name.rsplit("/", 1)) for name in specification["policies"]]
+            return Counter(folders), parse_seeds(specification["seeds"])
+        config = PolicyConfig.model_validate(specification["evaluation"]["config"])
+    except (KeyError, TypeError, ValueError, AttributeError):
         raise Refused(
-            f"{run.path / RUN_FILE}: the specification names no seeds. Restore it from a copy."
+            f"{run.path / RUN_FILE}: the specification does not give its tasks and seeds. Restore it from a copy."
         ) from None
+    folders = [task_folder(task, repeat) for task in config.tasks for repeat in range(config.repeats)]
+    return Counter(folders), config.heldout_seeds

@@ -45,7 +45,7 @@ class Timeline:
             steps = read_json(path, what="trajectory", max_bytes=_MAX_TRAJECTORY_BYTES)["steps"]
             self._most = min(_MAX_TEXT, max(_MIN_TEXT, self._budget // (3 * len(steps) + 1)))
             return [self._step(step) for step in steps]
-        except (Refused, KeyError, TypeError, AttributeError):
+        except (Refused, KeyError, TypeError, ValueError, AttributeError):
             damaged = {"text": f"{self._folder}/trajectory.json is damaged."}
             return [{"source": "report", "parts": [damaged], "calls": []}]
 

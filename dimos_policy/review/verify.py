@@ -122,7 +122,7 @@ def verify_run(
         return _simulate(run, tasks, services, rerun)
 
 
-def resimulate(task: Task, seed: int, log: ActionLog, settle: bool = False) -> JobResult:
+def _resimulate(task: Task, seed: int, log: ActionLog, settle: bool = False) -> JobResult:
     """The row holds the fields of an `EpisodeRow` that the world alone decides."""
     with open_world(task, seed) as world:
         if log.actions.shape[1] != len(world.spec.action_low):
@@ -183,7 +183,7 @@ def _resimulate_all(
         jobs = []
         for row in rows:
             log, task = load_action_log(episode_file(run, row, ACTION_LOG)), tasks[row.task]
-            jobs.append(Job(row.folder, partial(resimulate, task, row.seed, log, settle), task.affinity))
+            jobs.append(Job(row.folder, partial(_resimulate, task, row.seed, log, settle), task.affinity))
         return dict(zip(rows, _results(jobs, services, label), strict=True))
 
     results = simulate(rows, False, "Action logs")
@@ -247,7 +247,10 @@ def _drift(run: Run, tasks: Mapping[str, Task], services: Services, rerun: bool)
     here = {"system": platform.system(), "machine": platform.machine(), **cpu_features()}
     pairs = [(record.platform, here), (record.versions, {name: _version(name) for name in record.versions})]
     for each in survey_tasks([(task, ()) for task in tasks.values()], services):
-        pairs.append((record.provenance.get(each.task.name, {}), each.survey.versions))
+        then = record.provenance.get(each.task.name)
+        pairs.append((then if isinstance(then, dict) else {}, each.survey.versions))
+        if record.protocol and (horizon := record.protocol.horizons.get(each.task.name)):
+            pairs.append(({"horizon": str(horizon)}, {"horizon": str(each.horizon)}))
     for policy in record.policies if rerun else ():
         if artifact := frozen_artifact(run, policy.task, policy.repeat):
             pairs.append(
@@ -258,7 +261,7 @@ def _drift(run: Run, tasks: Mapping[str, Task], services: Services, rerun: bool)
             (name, then.get(name, "none"), now.get(name, "none")) for name in {**then, **now}
         ):
             if old != new and (rerun or name != "blueprint"):
-                yield f"{name} was {shorten(old)}, and is {shorten(new)} here"
+                yield f"{name} was {shorten(str(old))}, and is {shorten(new)} here"
 
 
 def _version(name: str) -> str:

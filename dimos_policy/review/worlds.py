@@ -1,29 +1,46 @@
-"""Finding a finished run's worlds again, wherever the run now lies."""
+"""Finding a finished run's worlds again, wherever the run now lies.
 
+A run may be a stranger's, and a benchmark runs outside the sandbox. So what `run.json` names is loaded only if
+it is installed, or if this user has run it.
+"""
+
+import contextlib
+import importlib.metadata
+import json
 import os
+from pathlib import Path
 
+from dimos_policy.cache import cache_dir
+from dimos_policy.episode.sandbox import ENTRY_POINTS
+from dimos_policy.episode.source import find_top_level
 from dimos_policy.episode.task import Task
-from dimos_policy.errors import Refused
-from dimos_policy.evaluations.benchmark import make_task
-from dimos_policy.evaluations.target import resolve_benchmark
+from dimos_policy.errors import Refused, unknown
+from dimos_policy.evaluations.benchmark import make_task, task_names
+from dimos_policy.evaluations.target import is_file_target, resolve_benchmark
 from dimos_policy.explore.exploration import ARTIFACT_FOLDER
-from dimos_policy.review.run import Run, frozen_artifact
+from dimos_policy.review.run import Run, frozen_artifact, named_benchmark
+from dimos_policy.store.files import sha256, write_files
 from dimos_policy.store.records import task_folder
-from dimos_policy.store.run_directory import RUN_FILE
 
 
 def run_tasks(run: Run, benchmark: str | None = None) -> dict[str, Task]:
     """Under the lockstep clock, whatever the run's: an action log holds every tick. `benchmark` says where it is."""
-    protocol = run.record.protocol
-    match run.record.specification.get("evaluation"):
-        case {"name": str(target), "config": dict(config)} if protocol is not None:
-            horizon, options = config.get("horizon"), protocol.options
-        case _:
-            raise Refused(f"{run.path / RUN_FILE} does not say which benchmark ran. Restore it from a copy.")
+    if not run.record.policies or (protocol := run.record.protocol) is None:
+        raise Refused(
+            f"{run.path} is a run of kind {run.record.kind!r}, with no episodes. Leave out --benchmark."
+        )
+    target, config = named_benchmark(run)
+    found = benchmark or _beside_run(run, target) or target
+    if not benchmark and (note := _note(run, found)) and not os.path.exists(note):
+        options = f", with the options {protocol.options!r:.400}," if protocol.options else ""
+        raise Refused(
+            f"The run names the benchmark {found!r:.200}{options} which you have not run here, and which would "
+            "run outside the sandbox. Name it with --benchmark, if you trust it, or name a copy that you do."
+        )
     try:
-        subject, _ = resolve_benchmark(benchmark or _beside_run(run, target) or target)
+        subject, _ = resolve_benchmark(found)
     except Refused as refusal:
-        if benchmark is not None:
+        if benchmark:
             raise
         raise Refused(f"The run's benchmark was not found. {refusal}\nName it with --benchmark.") from None
     if subject.name != protocol.benchmark:
@@ -31,8 +48,41 @@ def run_tasks(run: Run, benchmark: str | None = None) -> dict[str, Task]:
             f"{run.path} is a run of {protocol.benchmark}, and {benchmark or target} is {subject.name}. "
             "Name the run's own with --benchmark."
         )
-    names = dict.fromkeys(each.task for each in run.record.policies)
-    return {name: make_task(subject, name, options, horizon) for name in names}
+    names, offered = (
+        dict.fromkeys(each.task for each in run.record.policies),
+        task_names(subject, protocol.options),
+    )
+    for name in names:
+        if name not in offered:
+            raise unknown(f"{subject.name} task", name, offered)
+    return {name: make_task(subject, name, protocol.options, config.get("horizon")) for name in names}
+
+
+def remember_benchmark(run: Run) -> str | None:
+    """For a run that this process has just made. Returns its target, if it has one."""
+    if not run.record.policies:
+        return None
+    target, _ = named_benchmark(run)
+    if note := _note(run, target):
+        with contextlib.suppress(OSError):  # Its user then names it with --benchmark.
+            write_files(note.parent, {note.name: b""})
+    return target
+
+
+def _note(run: Run, target: str) -> Path | None:
+    """The file which shows that this user has run a target under the run's options. None if it needs none."""
+    options = run.record.protocol.options if run.record.protocol else {}
+    module, place = target.rpartition(":")[0] or target, None
+    if target in importlib.metadata.entry_points(group=ENTRY_POINTS).names:
+        # Any other option may name a file, and LIBERO evaluates expressions in its task files.
+        if all(isinstance(value, int | float | None) for value in options.values()):
+            return None
+    elif is_file_target(target):
+        place, target = os.path.realpath(module.replace("\0", "")), target.removeprefix(module)
+    else:
+        top_level = module.partition(".")[0]
+        place = find_top_level(top_level) or find_top_level(top_level, Path.cwd())
+    return cache_dir() / "benchmarks" / sha256(json.dumps([place, target, options], sort_keys=True).encode())
 
 
 def _beside_run(run: Run, target: str) -> str | None:

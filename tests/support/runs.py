@@ -3,11 +3,15 @@
 import hashlib
 import json
 import shutil
+from collections import Counter
 
 import pytest
 
 from dimos_policy import api
+from dimos_policy.evaluations.cases.summary import summarise_cases
 from dimos_policy.evaluations.scoring import score_run
+from dimos_policy.store.results import CaseResult
+from dimos_policy.store.steps import Usage
 from tests.support.command import IDLE_POLICY, PLUGINS, cells
 
 MARKUP = "</script><script>window.broken = 1</script><img src=x onerror='window.broken = 1'>"
@@ -57,6 +61,10 @@ def copied(explored, tmp_path):
     return shutil.copytree(explored.parent, tmp_path / "moved") / "run"
 
 
+def benchmark_beside(run):
+    return f"{run.parent}/reach_benchmark.py:BENCHMARK"
+
+
 def digests(run):
     files = (path for path in run.rglob("*") if path.is_file())
     return {str(path.relative_to(run)): hashlib.sha256(path.read_bytes()).hexdigest() for path in files}
@@ -83,27 +91,65 @@ def page_data(page):
 
 
 def invented_run(template, folder, outcomes, first_seed=0):
-    """A run with made-up rows: each task's successes by seed, as in "0110". Its files are those of `template`."""
+    """A run with made-up rows: each task's successes by seed, as in "0110", or "0110 1110" for two repeats.
+
+    Its files are those of `template`.
+    """
     real = api.load_run(template)
     samples = {True: real.episode("near", 2), False: real.episode("near", 0)}
     rows = [
-        samples[won == "1"].model_copy(update={"task": task, "seed": seed, "initial_state_sha256": str(seed)})
-        for task, text in outcomes.items()
+        samples[won == "1"].model_copy(
+            update={"task": task, "repeat": repeat, "seed": seed, "initial_state_sha256": str(seed)}
+        )
+        for task, texts in outcomes.items()
+        for repeat, text in enumerate(texts.split())
         for seed, won in enumerate(text, first_seed)
     ]
-    for task in outcomes:
+    policies = list(dict.fromkeys((row.task, row.repeat) for row in rows))
+    for task, repeat in policies:
         ignored = shutil.ignore_patterns("episodes", "trials")
-        shutil.copytree(template / "tasks/near", folder / "tasks" / task, ignore=ignored)
+        shutil.copytree(template / "tasks/near/0", folder / f"tasks/{task}/{repeat}", ignore=ignored)
     for row in rows:
         (folder / row.folder).parent.mkdir(exist_ok=True)
         own = template / samples[row.success].folder
         shutil.copytree(own, folder / row.folder, ignore=shutil.ignore_patterns("*.db"))
     record = real.record.model_dump(mode="json")
-    record["specification"]["evaluation"]["config"]["heldout_seeds"] = sorted({row.seed for row in rows})
+    record["specification"]["evaluation"]["config"].update(
+        heldout_seeds=sorted({row.seed for row in rows}), tasks=list(outcomes), repeats=rows[-1].repeat + 1
+    )
     for name in ("policies", "explorations"):
-        record[name] = [record[name][0] | {"task": task} for task in outcomes]
+        record[name] = [record[name][0] | {"task": task, "repeat": repeat} for task, repeat in policies]
     record["protocol"]["horizons"] = dict.fromkeys(outcomes, 100)
-    record["score"] = score_run(rows, {task: len(text) for task, text in outcomes.items()}).model_dump()
+    record["score"] = score_run(rows, Counter(row.task for row in rows)).model_dump()
     (folder / "run.json").write_text(json.dumps(record))
     (folder / "episodes.jsonl").write_text("".join(row.model_dump_json() + "\n" for row in rows))
+    return folder
+
+
+def invented_suite(template, folder, groups):
+    """A suite's run, from whether each case of each group passed, as in "0110 1110"."""
+    rows = [
+        CaseResult(
+            case_id=f"{group}-{number}",
+            group=str(group),
+            status="graded",
+            score=float(won),
+            passed=won == "1",
+            stop_reason="answer",
+        )
+        for group, text in enumerate(groups.split())
+        for number, won in enumerate(text)
+    ]
+    report = summarise_cases("quiz", rows, len(rows), Usage()).model_dump()
+    own = {
+        "kind": "suite",
+        "report": report,
+        "score": None,
+        "protocol": None,
+        "policies": (),
+        "explorations": (),
+    }
+    folder.mkdir()
+    (folder / "run.json").write_text(api.load_run(template).record.model_copy(update=own).model_dump_json())
+    (folder / "results.jsonl").write_text("".join(row.model_dump_json() + "\n" for row in rows))
     return folder

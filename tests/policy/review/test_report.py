@@ -7,10 +7,11 @@ import pandas
 import pytest
 
 from dimos_policy import Refused, api
+from dimos_policy.cli.summary import summarise
 from dimos_policy.review import report
 from dimos_policy.review.videos import MAX_BUDGET, default_shots
 from tests.support.command import command, refusal
-from tests.support.runs import digests, edit_json, edit_row, invented_run, page_data
+from tests.support.runs import benchmark_beside, digests, edit_json, edit_row, invented_run, page_data
 
 EPISODE = "tasks/near/0/episodes"
 
@@ -29,7 +30,17 @@ def test_a_run_comes_with_videos_of_two_causes_of_failure_and_a_success(explored
 @pytest.mark.slow
 def test_a_requested_video_is_added_and_nothing_else_changes(copied):
     before = digests(copied)
-    printed = command("report", copied, "--video", "near:4,1000", "--json", "--workers", 1).stdout
+    printed = command(
+        "report",
+        copied,
+        "--video",
+        "near:4,1000",
+        "--benchmark",
+        benchmark_beside(copied),
+        "--json",
+        "--workers",
+        1,
+    ).stdout
     assert json.loads(printed) == {"report": str(copied / "report.html"), "problems": []}
     assert {f"{EPISODE}/0", f"{EPISODE}/4", "tasks/near/0/trials/1"} < set(
         page_data(copied / "report.html")["videos"]
@@ -97,6 +108,27 @@ def test_a_run_cannot_bring_a_file_from_outside_into_its_page(copied):
     page = api.report(copied).read_text()
     assert "my-secret" not in page
     assert "leads out of the run" in page
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [('"1.0"', '"2.0"', "has schema_version '2.0'"), ('"tick": 0', '"tick": NaN', "line 2 is damaged")],
+)
+def test_a_damaged_or_newer_log_is_named(copied, old, new, words):
+    log = copied / EPISODE / "0/log.jsonl"
+    log.write_text(log.read_text().replace(old, new))
+    with pytest.raises(Refused, match=words):
+        api.load_run(copied).read_logs("near", 0)
+    assert words in api.report(copied).read_text()
+
+
+def test_the_hint_after_a_libero_run_says_that_its_seeds_are_off_protocol(explored):
+    record = api.load_run(explored).record
+    assert "off-protocol" not in summarise(record, explored)
+    libero = record.model_copy(
+        update={"protocol": record.protocol.model_copy(update={"benchmark": "libero"})}
+    )
+    assert "off-protocol" in summarise(libero, explored).partition("--seeds 100-199")[2]
 
 
 def test_tables_carry_the_scores_and_every_mark(explored, tmp_path):

@@ -9,13 +9,19 @@ from dimos_policy.evaluations.scoring import score_run
 from dimos_policy.review.run import read_run
 from dimos_policy.store.action_log import load_action_log
 from tests.support.command import ROOT, command
-from tests.support.runs import digests, edit_json, edit_row
+from tests.support.runs import benchmark_beside, digests, edit_json, edit_row
 
 EPISODE = "tasks/near/0/episodes"
 
 
 def verify(run, **options):
-    return api.verify(run, workers=1, quiet=True, **options)
+    return api.verify(run, workers=1, quiet=True, **{"benchmark": benchmark_beside(run), **options})
+
+
+def verify_command(run, *flags, expect):
+    return command(
+        "verify", run, "--benchmark", benchmark_beside(run), "--workers", 1, *flags, expect=expect
+    ).stdout
 
 
 def change_action(run, seed, by):
@@ -61,7 +67,45 @@ def unmark(record):
     record["agent"]["scripted"] = False
 
 
+def edit_record(change):
+    return lambda run: edit_json(run / "run.json", change)
+
+
+def respecify(run, name=None, **config):
+    """In the journal too, so that the two agree."""
+    for file in (run / "run.json", run / "journal.jsonl"):
+        text = file.read_text()
+        records = [json.loads(each) for each in ([text] if file.suffix == ".json" else text.splitlines())]
+        for record in records:
+            holder = record["data"] if record.get("kind") == "run" else record
+            if specification := holder.get("specification"):
+                specification["evaluation"]["config"].update(config)
+                specification["evaluation"]["name"] = name or specification["evaluation"]["name"]
+        file.write_text("".join(json.dumps(record) + "\n" for record in records))
+
+
+def hide_option(run):
+    respecify(run, step_delay=0)
+    edit_json(run / "run.json", lambda record: record["protocol"].update(options={"step_delay": 0}))
+
+
+def append(path, line):
+    path.write_text(f"{path.read_text()}{line}\n")
+
+
 DAMAGE = {
+    "a dropped task": (lambda run: respecify(run, tasks=["near", "far"]), "disagree on tasks/far/0"),
+    "a dropped repeat": (lambda run: respecify(run, repeats=2), "disagree on tasks/near/1"),
+    "no policies": (edit_record(lambda record: record.update(policies=[])), "run.json lacks its score"),
+    "an unmarked option": (hide_option, "leaves out a departure from the protocol: option step_delay"),
+    "an unstated option": (lambda run: respecify(run, step_delay=0), "gives options.step_delay as None"),
+    "unmarked trials": (lambda run: respecify(run, max_trials=9), "protocol: 9 debug trials"),
+    "another cost": (edit_record(lambda record: record["cost"].update(cost_usd=1)), "cost.cost_usd as 1"),
+    "a reward that is no number": (lambda run: edit_row(run, 0, reward=float("nan")), "line 3 is damaged"),
+    "a misshapen journal entry": (
+        lambda run: append(run / "journal.jsonl", '{"kind": "episode", "key": "", "data": 3}'),
+        "journal.jsonl holds a damaged entry",
+    ),
     "a flipped success": (lambda run: edit_row(run, 3, success=True), "near, seed 3 gives success as True"),
     "a dropped row": (lambda run: drop_line(run / "episodes.jsonl", 5), "no row for near, repeat 0, seed 3"),
     "a dropped debug trial": (lambda run: drop_line(run / "episodes.jsonl", 0), "debug seed 1000"),
@@ -116,7 +160,7 @@ def test_damage_is_named(copied, name):
 @pytest.mark.slow
 def test_a_success_forged_in_every_file_is_found_by_simulating(copied):
     forge_success(copied, 3)
-    result = json.loads(command("verify", copied, "--json", "--workers", 1, expect=1).stdout)
+    result = json.loads(verify_command(copied, "--json", expect=1))
     assert (result["verdict"], result["different_outcomes"], result["score"]) == ("different", 1, None)
     assert (
         result["first_difference"]
@@ -138,7 +182,7 @@ def test_different_bits_with_nothing_to_explain_them_do_not_verify(copied):
 )
 def test_another_version_of_the_world_is_named_and_judged_by_outcomes(copied, gain, exit_code, headline):
     replace_in(copied.parent / "reach_world.py", "0.1 * action", f"{gain} * action")
-    printed = command("verify", copied, "--workers", 1, expect=exit_code).stdout
+    printed = verify_command(copied, expect=exit_code)
     assert printed.startswith(headline)
     assert "Drift: world was" in printed
 
@@ -164,10 +208,40 @@ def test_only_a_rerun_finds_that_the_policy_no_longer_gives_these_actions(copied
 def test_a_run_moved_away_from_its_benchmark_asks_for_it(explored, tmp_path):
     run = shutil.copytree(explored, tmp_path / "run")
     with pytest.raises(Refused, match="Name it with --benchmark"):
-        verify(run)
+        verify(run, benchmark=None)
     with pytest.raises(Refused, match="is a run of reach, and tabletop is tabletop"):
         verify(run, benchmark="tabletop")
     assert verify(run, benchmark=f"{explored.parent}/reach_benchmark.py:BENCHMARK").verdict == "identical"
+
+
+@pytest.mark.parametrize("target", ["sent.py:BENCHMARK", "sent:BENCHMARK", "sent", "spec.json", None])
+def test_a_benchmark_that_only_the_run_names_is_never_imported(copied, monkeypatch, target):
+    ran = copied.parent / "ran"
+    for file in (copied / "sent.py", copied.parent / "reach_benchmark.py"):
+        file.write_text(f"open({str(ran)!r}, 'w').close()")
+    (copied / "spec.json").write_text('{"evaluation": {"name": "sent.py:BENCHMARK"}}')
+    (copied / "report.html").unlink()
+    respecify(copied, target)
+    monkeypatch.chdir(copied)
+    with pytest.raises(Refused, match="which you have not run here"):
+        verify(copied, benchmark=None)
+    assert "Name it with --benchmark" in api.report(copied, quiet=True).read_text()
+    api.compare(copied, copied)
+    assert not ran.exists()
+
+
+def test_an_installed_benchmark_gets_no_path_and_no_other_task_from_a_run(copied):
+    def rename(record):
+        record["specification"]["evaluation"]["name"] = record["protocol"]["benchmark"] = "libero"
+
+    edit_json(copied / "run.json", rename)
+    with pytest.raises(Refused, match="Unknown libero task 'near'"):
+        api.report(copied, videos="near:0")
+    edit_json(
+        copied / "run.json", lambda record: record["protocol"].update(options={"bddl_dir": "run/tasks"})
+    )
+    with pytest.raises(Refused, match=r"with the options .'bddl_dir': 'run/tasks'., which you have not run"):
+        api.report(copied, videos="near:0")
 
 
 def replay_and_move(folder, policy, benchmark, task, seeds, **config):
@@ -181,7 +255,7 @@ def replay_and_move(folder, policy, benchmark, task, seeds, **config):
 @pytest.mark.slow
 def test_tabletop_verifies_after_a_move_and_on_other_numerical_kernels(tmp_path):
     run = replay_and_move(tmp_path, ROOT / "artifacts/tabletop/lift/policy.py", "tabletop", "lift", "0-1")
-    assert verify(run, rerun=True).verdict == "identical"
+    assert verify(run, rerun=True, benchmark=None).verdict == "identical"
     printed = command("verify", run, "--workers", 1, env={"OPENBLAS_CORETYPE": "Nehalem"}).stdout
     assert "is Nehalem here" in printed
     assert "Score: 2/2" in printed
@@ -191,6 +265,6 @@ def test_tabletop_verifies_after_a_move_and_on_other_numerical_kernels(tmp_path)
 def test_libero_verifies_after_a_move(tmp_path):
     policy = ROOT / "examples/libero_soup.py"
     run = replay_and_move(tmp_path, policy, "libero", "libero_object/0", 0, horizon=30)
-    result = verify(run)
+    result = verify(run, benchmark=None)
     assert (result.verdict, result.resimulated) == ("identical", 1)
     assert "off-protocol" in result.score
