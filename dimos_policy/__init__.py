@@ -20,7 +20,7 @@ if TYPE_CHECKING:
         verify,
     )
     from dimos_policy.errors import InfrastructureError, Refused
-    from dimos_policy.evaluations.adapters.adapter import BenchmarkAdapter, BenchmarkItem
+    from dimos_policy.evaluations.adapters.adapter import BenchmarkAdapter, BenchmarkItem, BenchmarkReply
     from dimos_policy.evaluations.benchmark import Benchmark
     from dimos_policy.evaluations.cases.case import EvalCase, Outcome
     from dimos_policy.evaluations.cases.environments import Dataset, ImageFile, Sim
@@ -43,6 +43,7 @@ __all__ = [
     "Benchmark",
     "BenchmarkAdapter",
     "BenchmarkItem",
+    "BenchmarkReply",
     "Comparison",
     "Dataset",
     "EvalCase",

@@ -8,6 +8,7 @@ import dataclasses
 import importlib
 import importlib.metadata
 import inspect
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -15,12 +16,18 @@ from pathlib import Path
 import typer.main
 from pydantic import BaseModel
 
+from dimos_policy import Run
 from dimos_policy.cli.app import build_app
 from dimos_policy.freeze.stub import write_stub
+from dimos_runtime import Dimos
 from dimos_runtime.blueprint.role import BlueprintRole
+from dimos_runtime.memory.reader import Memory
+from dimos_runtime.memory.stream import Stream
 from dimos_runtime.process.loading import load
 from tests.support.command import ROOT
 
+SNAPSHOT = Path(__file__).with_name("public_surface.txt")
+OURS = r"dimos_(?:policy|runtime|scorers)(?:\.\w+)*"
 MODULES = (
     "dimos_policy",
     "dimos_scorers",
@@ -28,20 +35,18 @@ MODULES = (
     "dimos_policy.evaluations.proposal",
     "dimos_runtime.memory.messages",
 )
-# Not in any `__all__`, and promised all the same, because the docs show them.
-DOCUMENTED = (
-    "dimos_runtime.memory.reader:Memory",
-    "dimos_runtime.memory.stream:Stream",
-    "dimos_runtime.memory.writer:MemoryWriter",
-    "dimos_runtime.memory.copying:copy_memory",
-    "dimos_runtime.memory.frames:read_frames",
-    "dimos_runtime.memory.errors:UnreadableMemory",
-    "dimos_runtime.memory.errors:UnreadableData",
+# Objects that a program names by their module.
+NAMED = (
+    *(f"dimos_policy.builtin.{name}:BENCHMARK" for name in ("apartment", "libero", "tabletop")),
     "dimos_policy.builtin.apartment:room_count_case",
+    *(f"dimos_runtime.robots.{name}:BLUEPRINT" for name in ("navigation.apartment", "panda", "tabletop")),
 )
+# Only DimOS's Python can import these, and its tests do.
+BRIDGE = ("dimos_runtime.robots.dimos.bridge.Camera", "dimos_runtime.robots.dimos.bridge.Robot")
 # Users are given these, and never build them.
-HANDED_OUT = ("Dimos", "Memory", "Run", "Stream")
-BLUEPRINTS = ("tabletop", "panda", "navigation.apartment")
+HANDED_OUT = (Dimos, Memory, Run, Stream)
+# What our own modules call on a public class.
+INTERNAL = ("Manipulation.aim_fingers", "Manipulation.await_fingers", "MemoryWriter.size_bytes")
 FORMATS = (
     "store.artifact:Manifest",
     "store.records:RunRecord",
@@ -50,6 +55,7 @@ FORMATS = (
     "store.results:SuiteSummary",
     "store.results:QuestionResult",
     "evaluations.adapters.records:Manifest",
+    "evaluations.adapters.records:QuestionRecord",
     "evaluations.cases.case_file:CaseFile",
     "review.verify:Verification",
     "review.compare:Comparison",
@@ -71,22 +77,29 @@ def parameters(function):
 def members(name, kind):
     if issubclass(kind, BaseModel):
         yield from (f"{name}.{field}" for field in kind.model_fields)
-    elif kind.__name__ in HANDED_OUT or getattr(kind, "_is_protocol", False):
+    elif kind in HANDED_OUT or getattr(kind, "_is_protocol", False):
         pass
     elif dataclasses.is_dataclass(kind) or inspect.isfunction(vars(kind).get("__init__")):
         yield f"{name}({parameters(kind.__init__)})"
     for owner in (each for each in kind.__mro__ if each.__module__.startswith("dimos_")):
         for member, value in vars(owner).items():
-            if not member.startswith("_") and (inspect.isfunction(value) or isinstance(value, property)):
+            hidden = member.startswith("_") or f"{owner.__name__}.{member}" in INTERNAL
+            if not hidden and (inspect.isfunction(value) or isinstance(value, property)):
                 yield f"{name}.{member}" + (f"({parameters(value)})" if inspect.isfunction(value) else "")
 
 
 def names():
     exported = [f"{module}:{name}" for module in MODULES for name in importlib.import_module(module).__all__]
-    for target in (*exported, *DOCUMENTED):
+    described = set()
+    for target in (*exported, *NAMED):
         name, value = target.replace(":", "."), load(target)
         yield f"{name}({parameters(value)})" if inspect.isfunction(value) else name
-        yield from members(name, value) if isinstance(value, type) else ()
+        if isinstance(value, type) and value not in described:
+            described.add(value)
+            yield from members(name, value)
+    for kind in set(HANDED_OUT) - described:
+        yield from members(kind.__name__, kind)
+    yield from BRIDGE
 
 
 def commands(command, path):
@@ -97,8 +110,8 @@ def commands(command, path):
 
 
 def stubs():
-    for name in BLUEPRINTS:
-        stub = write_stub(BlueprintRole(f"dimos_runtime.robots.{name}:BLUEPRINT").describe())
+    for name in (each for each in NAMED if each.endswith(":BLUEPRINT")):
+        stub = write_stub(BlueprintRole(name).describe())
         for kind in (node for node in ast.parse(stub).body if isinstance(node, ast.ClassDef)):
             # The two arms share their API.
             prefix = f"stub {'base' if 'navigation' in name else 'arm'} {kind.name}"
@@ -132,7 +145,27 @@ def test_public_surface_changes_only_on_purpose():
     # In a process of its own, since loading LIBERO's world selects a renderer for the whole process.
     command = [sys.executable, "-m", "tests.test_public_surface"]
     found = subprocess.run(command, cwd=ROOT, check=True, capture_output=True, text=True).stdout
-    assert found.splitlines() == Path(__file__).with_name("public_surface.txt").read_text().splitlines()
+    assert found.splitlines() == SNAPSHOT.read_text().splitlines()
+
+
+def test_what_we_show_to_users_names_only_what_is_public():
+    public = {line.partition("(")[0] for line in SNAPSHOT.read_text().splitlines()} | set(MODULES)
+    shown = [
+        "README.md",
+        "docs/*.md",
+        "examples/**/*.py",
+        "artifacts/**/*.py",
+        "dimos_policy/install/scaffold_files/*",
+    ]
+    used = set()
+    for path in (path for pattern in shown for path in ROOT.glob(pattern) if path.is_file()):
+        text = path.read_text()
+        for module, listed in re.findall(rf"from ({OURS}) import (\([^)]*|.*)", text):
+            used |= {f"{module}.{name}" for name in re.findall(r"(?<!as )\b(?!as\b)\w+", listed)}
+        dotted = re.findall(rf"(?<!from )\b{OURS}[.:]\w+", text)
+        used |= {name.replace(":", ".") for name in dotted}
+    assert {"dimos_runtime.Dimos", "dimos_runtime.robots.panda.BLUEPRINT"} <= used
+    assert used - public == set()
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ from dimos_policy.text import read_text
 TOOL = "python_exec"
 MAX_CELLS_BYTES = 1 << 20
 
-_MARKER = re.compile(r"^#[ \t]*%%(?:[ \t]+|(?=\[)|$)(.*)$", re.MULTILINE)
+_MARKER = re.compile(r"^#[^\S\n]*%%(?:[^\S\n]+|(?=\[)|$)(.*)$", re.MULTILINE)
 _PROSE = re.compile(r"\[(?:markdown|md)\]")
 _TIMEOUT = re.compile(r"\btimeout_s=(\S*)")
 

@@ -10,7 +10,7 @@ import typer
 from dimos_policy.builtin.demo import demo_request
 from dimos_policy.cli import options
 from dimos_policy.cli.summary import run_and_print
-from dimos_policy.cli.terminal import progress_for
+from dimos_policy.cli.terminal import progress_for, stray_prints_aside
 from dimos_policy.evaluations.adapters.flow import read_sample_config
 from dimos_policy.evaluations.run import Request, plan_evaluation, run_evaluation
 from dimos_policy.evaluations.settings import make_settings
@@ -163,7 +163,8 @@ def space(
 
 def list_(as_json: options.Json = False) -> None:
     """The installed benchmarks, suites and evaluations."""
-    listings = list_evaluations()
+    with stray_prints_aside():
+        listings = list_evaluations()
     if as_json:
         print(json.dumps([dataclasses.asdict(each) for each in listings], indent=2))
         return
@@ -174,6 +175,8 @@ def list_(as_json: options.Json = False) -> None:
 
 def _carry_out(request: Request, progress: Progress, as_json: bool, dry_run: bool = False) -> None:
     if dry_run:
-        print(json.dumps(plan_evaluation(request, progress), indent=2, default=str))
+        with stray_prints_aside():
+            plan = plan_evaluation(request, progress)
+        print(json.dumps(plan, indent=2, default=str))
     else:
         run_and_print(lambda: run_evaluation(request, progress, add_report), request.output, as_json)

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from dimos_policy.cli import options
-from dimos_policy.cli.terminal import progress_for
+from dimos_policy.cli.terminal import progress_for, stray_prints_aside
 from dimos_policy.install import doctor as machine
 
 
@@ -23,7 +23,8 @@ def setup(
 
 def doctor(as_json: options.Json = False) -> None:
     """Say what is missing, and how to get it. Exits 1 only if every run would need it."""
-    findings = machine.examine()
+    with stray_prints_aside():
+        findings = machine.examine()
     if as_json:
         print(json.dumps([dataclasses.asdict(each) for each in findings], indent=2))
     else:

@@ -9,10 +9,11 @@ from typing import Annotated
 import typer
 
 from dimos_policy.cli import options
-from dimos_policy.cli.terminal import printable, progress_for
+from dimos_policy.cli.terminal import progress_for, stray_prints_aside
 from dimos_policy.evaluations.plugin_check import CheckReport, check_plugin
 from dimos_policy.evaluations.settings import make_settings
 from dimos_policy.install.scaffold import write_plugin
+from dimos_policy.progress import printable
 
 _MARKS = {"passed": "ok", "failed": "FAILED", "skipped": "skipped"}
 
@@ -59,7 +60,8 @@ def check(
     """Test a benchmark's world as a careful reviewer would. Exits 1 if it breaks a rule."""
     config = options.merge_config(options.read_config(settings), heldout_seeds=options.read_seeds(seeds))
     conditions = make_settings(workers=workers, isolation=isolation)
-    report = check_plugin(target, task or (), config, conditions, progress_for(quiet))
+    with stray_prints_aside():
+        report = check_plugin(target, task or (), config, conditions, progress_for(quiet))
     print(report.model_dump_json(indent=2) if as_json else printable(_table(report)))
     if not report.passed:
         raise typer.Exit(1)

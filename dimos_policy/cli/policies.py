@@ -9,7 +9,7 @@ import typer
 
 from dimos_policy.cli import options
 from dimos_policy.cli.summary import run_and_print
-from dimos_policy.cli.terminal import progress_for
+from dimos_policy.cli.terminal import progress_for, stray_prints_aside
 from dimos_policy.errors import Refused
 from dimos_policy.evaluations.freezing import benchmark_stub, freeze_file
 from dimos_policy.evaluations.replay import replay as replay_policies
@@ -38,7 +38,10 @@ def freeze(
 ) -> None:
     """Check a policy against a benchmark's API, and seal it as an artifact."""
     config, conditions = options.read_config(settings), make_settings(isolation=isolation)
-    artifact = freeze_file(file, benchmark, task, output, data=data or (), config=config, settings=conditions)
+    with stray_prints_aside():
+        artifact = freeze_file(
+            file, benchmark, task, output, data=data or (), config=config, settings=conditions
+        )
     if as_json:
         print(
             json.dumps(
@@ -114,5 +117,6 @@ def api(
     """Print the typed stub of what a policy may call."""
     if target and benchmark:
         raise Refused("The benchmark is named twice. Keep one.")
-    stub = benchmark_stub(target or benchmark or "tabletop", task, options.read_config(settings))
+    with stray_prints_aside():
+        stub = benchmark_stub(target or benchmark or "tabletop", task, options.read_config(settings))
     print(json.dumps({"stub": stub}) if as_json else stub.rstrip())

@@ -9,9 +9,9 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from dimos_policy.cli.terminal import printable
 from dimos_policy.errors import Refused
 from dimos_policy.evaluations.background import BackgroundRun, Reply
+from dimos_policy.progress import printable
 from dimos_policy.text import read_text
 
 _MAX_CELL_BYTES = 1 << 20

@@ -7,9 +7,10 @@ from typing import Annotated
 import typer
 
 from dimos_policy.cli import options
-from dimos_policy.cli.terminal import printable, progress_for
+from dimos_policy.cli.terminal import progress_for, stray_prints_aside
 from dimos_policy.errors import Refused, unknown
 from dimos_policy.evaluations.settings import make_settings
+from dimos_policy.progress import printable
 from dimos_policy.review.export import FORMATS, export_table
 from dimos_policy.review.report import check_destination, save, write_report
 from dimos_policy.review.run import load_run
@@ -53,15 +54,16 @@ def report(
         raise unknown("format", form, ("html", *FORMATS))
     opened = load_run(run)
     if form == "html":
-        path, problems = write_report(
-            opened,
-            output,
-            make_settings(workers=workers),
-            progress_for(quiet),
-            videos=video or (),
-            default_videos=not no_videos,
-            benchmark=benchmark,
-        )
+        with stray_prints_aside():
+            path, problems = write_report(
+                opened,
+                output,
+                make_settings(workers=workers),
+                progress_for(quiet),
+                videos=video or (),
+                default_videos=not no_videos,
+                benchmark=benchmark,
+            )
         print(json.dumps({"report": str(path), "problems": problems}) if as_json else f"Report:  {path}")
         raise typer.Exit(1 if video and problems else 0)
     if video or (output and output.name == REPORT_FILE):
@@ -89,7 +91,8 @@ def verify(
     from dimos_policy.review.verify import verify_run
 
     settings = make_settings(workers=workers, isolation=isolation, ray=ray)
-    result = verify_run(run, settings, progress_for(quiet), rerun=rerun, benchmark=benchmark)
+    with stray_prints_aside():
+        result = verify_run(run, settings, progress_for(quiet), rerun=rerun, benchmark=benchmark)
     print(result.model_dump_json(indent=2) if as_json else printable(result))
     raise typer.Exit(0 if result.ok else 1)
 

@@ -7,9 +7,10 @@ from pathlib import Path
 
 import typer
 
-from dimos_policy.cli.terminal import printable
+from dimos_policy.cli.terminal import stray_prints_aside
 from dimos_policy.evaluations.adapters.records import BENCHMARK_FOLDER, MANIFEST_FILE, Manifest
 from dimos_policy.evaluations.settings import RunSettings
+from dimos_policy.progress import printable
 from dimos_policy.review.wording import REPORT_FILE, uncertainty_lines
 from dimos_policy.seeds import parse_seeds
 from dimos_policy.store.files import read_record
@@ -20,7 +21,8 @@ from dimos_policy.store.run_directory import partial_of
 
 def run_and_print(run: Callable[[], RunRecord], output: Path, as_json: bool) -> None:
     try:
-        record = run()
+        with stray_prints_aside():
+            record = run()
     except KeyboardInterrupt:
         partial = partial_of(output.resolve())
         kept = f" Finished work is in {partial.name}; the same command with --resume continues it."
@@ -119,6 +121,8 @@ def _score(score: TaskScore) -> str:
 
 def _agent(record: RunRecord) -> str:
     agent = record.agent or {}
+    if "agents" in agent:
+        return "several" + "".join(f", some {mark}" for mark in ("scripted", "external") if agent.get(mark))
     if agent.get("scripted"):
         return f"{agent['name']} (scripted: no model was called)"
     if agent.get("external"):

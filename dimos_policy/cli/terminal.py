@@ -1,12 +1,10 @@
-"""Progress on stderr: bars on a terminal, a few plain lines elsewhere."""
+"""What goes to stderr: progress, as bars on a terminal and plain lines elsewhere, and what plugins print."""
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, redirect_stdout
 
-from dimos_policy.progress import LineProgress, Progress, printable
-
-__all__ = ["printable", "progress_for"]
+from dimos_policy.progress import LineProgress, Progress
 
 
 class _Bars(LineProgress):
@@ -32,3 +30,8 @@ def progress_for(quiet: bool) -> Progress:
     if quiet:
         return Progress()
     return _Bars() if sys.stderr.isatty() else LineProgress()
+
+
+def stray_prints_aside() -> AbstractContextManager[object]:
+    """Around any work that runs a plugin's code, since stdout holds the result alone."""
+    return redirect_stdout(sys.stderr)

@@ -67,11 +67,11 @@ def run_episodes(
 ) -> None:
     """`leading` jobs are queued first, each with what takes its result. `mark` sees each episode before its row."""
     takers = {job.key: take for job, take in leading}
-    pending = {episode.key: episode for episode in episodes if finished_row(episode, directory) is None}
+    pending = {episode.key: episode for episode in episodes if _finished_row(episode, directory) is None}
     with services.progress.bar(label, len(episodes), len(episodes) - len(pending)) as advance:
         for episode in pending.values():
             if episode.artifact is None:
-                record_episode(episode, None, directory)
+                _record_episode(episode, None, directory)
                 advance()
         # In order, a policy could tell its seed from how many processes had been started before it.
         order = random.SystemRandom().sample(list(pending.values()), len(pending))
@@ -80,13 +80,13 @@ def run_episodes(
             if finished.job.key in takers:
                 takers[finished.job.key](finished)
             else:
-                record_episode(mark(pending[finished.job.key], finished), finished, directory)
+                _record_episode(mark(pending[finished.job.key], finished), finished, directory)
                 advance()
 
 
 def run_debug_trial(episode: Episode, directory: RunDirectory, services: Services) -> TrialRun:
-    row = finished_row(episode, directory)
-    row = row or record_episode(episode, services.pool.run_one(episode.job(services)), directory)
+    row = _finished_row(episode, directory)
+    row = row or _record_episode(episode, services.pool.run_one(episode.job(services)), directory)
     return as_trial(f"trial-{episode.trial}", row, episode.task, directory.path / row.folder, services)
 
 
@@ -118,12 +118,12 @@ def write_episodes(directory: RunDirectory, tasks: Sequence[str]) -> list[Episod
     return rows
 
 
-def finished_row(episode: Episode, directory: RunDirectory) -> EpisodeRow | None:
+def _finished_row(episode: Episode, directory: RunDirectory) -> EpisodeRow | None:
     row = directory.journal.get("episode", episode.key)
     return None if row is None or row["status"] == "infrastructure_error" else EpisodeRow(**row)
 
 
-def record_episode(episode: Episode, finished: Finished | None, directory: RunDirectory) -> EpisodeRow:
+def _record_episode(episode: Episode, finished: Finished | None, directory: RunDirectory) -> EpisodeRow:
     """The files reach the disk before the row that calls them finished."""
     row = episode.row(finished)
     if finished is not None:

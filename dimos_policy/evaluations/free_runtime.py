@@ -29,11 +29,11 @@ from dimos_policy.evaluations.settings import AgentLimits
 from dimos_policy.evaluations.surveyed import survey_tasks
 from dimos_policy.explore.assignment import MAX_TRIALS, Assignment
 from dimos_policy.explore.budget import TrialBudget
-from dimos_policy.explore.exploration import ARTIFACT_FOLDER, explore
+from dimos_policy.explore.exploration import explore
 from dimos_policy.jobs.job import Finished
 from dimos_policy.store.artifact import SOURCE, Artifact, load_artifact
 from dimos_policy.store.files import sha256
-from dimos_policy.store.records import EpisodeRow, task_folder
+from dimos_policy.store.records import ARTIFACT_FOLDER, EpisodeRow, task_folder
 from dimos_policy.store.run_directory import RunDirectory
 from dimos_runtime import TrialRun
 

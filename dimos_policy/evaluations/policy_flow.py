@@ -21,12 +21,12 @@ from dimos_policy.evaluations.settings import AgentLimits
 from dimos_policy.evaluations.side_by_side import side_by_side
 from dimos_policy.evaluations.surveyed import Surveyed, survey_tasks
 from dimos_policy.explore.assignment import Assignment, trial_departures
-from dimos_policy.explore.exploration import ARTIFACT_FOLDER, explore, finished_exploration
+from dimos_policy.explore.exploration import explore, finished_exploration
 from dimos_policy.explore.prompt import describe_world
 from dimos_policy.jobs.job import Job
 from dimos_policy.seeds import format_seeds
 from dimos_policy.store.artifact import Artifact, load_artifact
-from dimos_policy.store.records import ExplorationRecord, PolicyRecord, task_folder
+from dimos_policy.store.records import ARTIFACT_FOLDER, ExplorationRecord, PolicyRecord, task_folder
 from dimos_policy.store.run_directory import RunDirectory
 from dimos_policy.store.steps import Step
 from dimos_runtime import TrialRun

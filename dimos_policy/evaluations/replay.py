@@ -18,6 +18,7 @@ from dimos_policy.evaluations.policy_config import PolicyConfig, read_config
 from dimos_policy.evaluations.replay_plan import TaskChoice
 from dimos_policy.evaluations.replay_source import Entry, read_source
 from dimos_policy.evaluations.scoring import (
+    common_agent,
     describe_conditions,
     infrastructure_failure,
     provenance,
@@ -27,12 +28,11 @@ from dimos_policy.evaluations.settings import RunSettings
 from dimos_policy.evaluations.surveyed import Surveyed, survey_tasks
 from dimos_policy.evaluations.target import Target, resolve_benchmark
 from dimos_policy.explore.assignment import trial_departures
-from dimos_policy.explore.exploration import ARTIFACT_FOLDER
 from dimos_policy.jobs.job import Finished, Job
 from dimos_policy.progress import Progress
 from dimos_policy.seeds import format_seeds
 from dimos_policy.store.artifact import Artifact
-from dimos_policy.store.records import PolicyRecord, RunRecord, task_folder
+from dimos_policy.store.records import ARTIFACT_FOLDER, PolicyRecord, RunRecord, task_folder
 from dimos_policy.store.run_directory import RunDirectory, check_output
 
 
@@ -168,7 +168,7 @@ class ReplayFlow(Flow):
         departures = trial_departures(most_trials) + clock_departures(settings.clock)
         return {
             "error": infrastructure_failure(rows),
-            "agent": agents[0] if agents and agents.count(agents[0]) == len(agents) else None,
+            "agent": common_agent(agents),
             "policies": self._policies(),
             "drift": describe_drift(
                 [

@@ -10,9 +10,8 @@ from typing import Any
 
 from dimos_policy.errors import Refused
 from dimos_policy.evaluations.policy_config import PolicyConfig
-from dimos_policy.explore.exploration import ARTIFACT_FOLDER
 from dimos_policy.store.artifact import MANIFEST, SOURCE, Artifact, load_artifact
-from dimos_policy.store.records import task_folder
+from dimos_policy.store.records import ARTIFACT_FOLDER, task_folder
 from dimos_policy.store.run_directory import JOURNAL_FILE, RUN_FILE, read_run_record
 
 
@@ -62,7 +61,8 @@ def _read(path: Path, visited: set[Path]) -> Iterator[Entry]:
     if path.resolve() in visited:
         return
     visited.add(path.resolve())
-    if (path / MANIFEST).is_file():
+    # A question benchmark's run has a manifest of another kind.
+    if (path / MANIFEST).is_file() and not (path / JOURNAL_FILE).is_file():
         artifact = load_artifact(path)
         manifest = artifact.manifest
         setting = Setting(

@@ -137,3 +137,13 @@ def infrastructure_failure(rows: Sequence[EpisodeRow]) -> str | None:
         f"Infrastructure failed in {len(lost)} of the episodes, which count as failures. "
         f"The first was {lost[0].task}, seed {lost[0].seed}: {lost[0].error} See {LOG_FILE}."
     )
+
+
+def common_agent(agents: Sequence[dict[str, Any] | None]) -> dict[str, Any] | None:
+    """Who wrote a replay's policies. If they differ, each is listed, so that no mark is lost."""
+    distinct = [each for index, each in enumerate(agents) if each not in agents[:index]]
+    if len(distinct) < 2:
+        return distinct[0] if distinct else None
+    known = [each for each in distinct if each]
+    marks = {mark: True for mark in ("scripted", "external") if any(each.get(mark) for each in known)}
+    return {"name": "several", "agents": known, **marks}

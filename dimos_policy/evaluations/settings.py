@@ -9,7 +9,7 @@ from pydantic import Field, ValidationError
 from dimos_policy.agents.agent import Agent
 from dimos_policy.episode.rules import DEFAULT_TIMEOUT_S
 from dimos_policy.errors import Refused, invalid, unknown
-from dimos_policy.evaluations.target import load_attribute
+from dimos_policy.evaluations.importing import load_attribute
 from dimos_policy.store.records import Isolation, Record
 from dimos_runtime.process.loading import load
 

@@ -1,15 +1,11 @@
 """What a target names: an entry point, `module:attr`, `file.py:attr`, a `spec.json` or a `case.json`."""
 
-import importlib
 import importlib.metadata
-import importlib.util
 import os
 import re
 import sys
-import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -23,8 +19,8 @@ from dimos_policy.evaluations.benchmark import Benchmark, task_names
 from dimos_policy.evaluations.cases.case import EvalCase, Suite
 from dimos_policy.evaluations.cases.case_file import SingleCase, is_case_file, read_case
 from dimos_policy.evaluations.evaluation import Evaluation
-from dimos_policy.store.artifact import is_artifact
-from dimos_policy.store.files import check_version, sha256
+from dimos_policy.evaluations.importing import guarded, load_attribute, load_module
+from dimos_policy.store.files import check_version
 from dimos_policy.store.records import Record
 from dimos_policy.text import read_json
 
@@ -121,19 +117,6 @@ def _summarise(subject: Subject) -> tuple[str, str]:
     return "benchmark", ", ".join(names) if len(names) <= 8 else f"{len(names)} tasks, such as {names[0]}"
 
 
-def load_attribute(
-    reference: str, offers: Callable[[Any], bool], folder: Path | None = None
-) -> tuple[Any, str]:
-    """What `module:attr` or `file.py:attr` names, and its module's name. `offers` picks what to suggest."""
-    module, _, attribute = reference.rpartition(":")
-    importer = _file_importer(Path(module)) if module.endswith(".py") else _module_importer(module, folder)
-    loaded = guarded(reference, importer)
-    if not hasattr(loaded, attribute.partition(".")[0]):
-        offered = [name for name, value in vars(loaded).items() if offers(value)]
-        raise unknown(f"attribute of {module}", attribute, offered)
-    return guarded(reference, lambda: reduce(getattr, attribute.split("."), loaded)), loaded.__name__
-
-
 def _load(reference: str, folder: Path | None = None) -> Subject:
     if ":" not in reference:
         entries = importlib.metadata.entry_points(group=ENTRY_POINTS)
@@ -141,18 +124,14 @@ def _load(reference: str, folder: Path | None = None) -> Subject:
         if registered or not _is_module(reference, folder):
             entry = _entry_point(reference)
             return _subject(reference, entry.load, entry.module)
-        try:
-            return _load(f"{reference}:{_SUITE}", folder)
-        except Refused as refusal:
-            if not str(refusal).startswith("Unknown attribute"):
-                raise
-            choices = str(refusal).rpartition(". ")[2]
+        loaded = load_module(reference, reference, folder)
+        if not hasattr(loaded, _SUITE):
+            choices = ", ".join(name for name, value in vars(loaded).items() if _is_subject(value))
             raise Refused(
-                f"Name the object in the file too, as in {reference}:BENCHMARK. {choices}"
-            ) from None
-    value, module = load_attribute(
-        reference, lambda each: isinstance(each, Subject) or _is_suite(each), folder
-    )
+                f"Name the object in the file too, as in {reference}:BENCHMARK. Choose from: {choices or 'none'}."
+            )
+        return _subject(f"{reference}:{_SUITE}", lambda: getattr(loaded, _SUITE), loaded.__name__)
+    value, module = load_attribute(reference, _is_subject, folder)
     return _subject(reference, lambda: value, module)
 
 
@@ -164,6 +143,10 @@ def _is_module(reference: str, folder: Path | None) -> bool:
         return True
     parts = reference.split(".")
     return len(parts) > 1 and all(map(str.isidentifier, parts)) and bool(find_top_level(parts[0], Path.cwd()))
+
+
+def _is_subject(value: object) -> bool:
+    return isinstance(value, Subject) or _is_suite(value)
 
 
 def _is_suite(value: object) -> bool:
@@ -188,44 +171,6 @@ def _qualified(entry: importlib.metadata.EntryPoint) -> str:
     return f"{re.sub(r'[-_.]+', '-', entry.dist.name).lower()}.{entry.name}" if entry.dist else entry.name
 
 
-def _module_importer(module: str, folder: Path | None) -> Callable[[], Any]:
-    top_level = module.partition(".")[0]
-    for place in (folder, Path.cwd()):
-        if place and find_top_level(top_level) is None and find_top_level(top_level, place):
-            sys.path.append(str(place.resolve()))
-    if location := find_top_level(top_level):
-        _refuse_agent_code(Path(location).joinpath(*module.split(".")[1:]))
-    return lambda: importlib.import_module(module)
-
-
-def _file_importer(path: Path) -> Callable[[], Any]:
-    if not path.is_file():
-        raise Refused(f"{path} does not exist. Give the path of the file that defines it.")
-    path = path.resolve()
-    _refuse_agent_code(path)
-
-    def load() -> Any:
-        name = f"_dimos_target_{sha256(bytes(path))[:12]}"
-        spec = importlib.util.spec_from_file_location(name, path)
-        assert spec is not None
-        assert spec.loader is not None
-        module = sys.modules[name] = importlib.util.module_from_spec(spec)
-        if str(path.parent) not in sys.path:
-            sys.path.append(str(path.parent))
-        spec.loader.exec_module(module)
-        return module
-
-    return load
-
-
-def _refuse_agent_code(path: Path) -> None:
-    """A manifest names its benchmark, and could be edited to name the policy beside it."""
-    if is_artifact(path.parent) or is_artifact(path):
-        raise Refused(
-            f"{path} is part of an artifact, and is never imported outside the sandbox. Name a benchmark."
-        )
-
-
 def _subject(reference: str, load: Callable[[], Any], module: str) -> Subject:
     subject = guarded(reference, load)
     if isinstance(subject, type) and (
@@ -245,19 +190,3 @@ def _subject(reference: str, load: Callable[[], Any], module: str) -> Subject:
             "A target is a Benchmark or an Evaluation, a BenchmarkAdapter, or a list of EvalCase."
         )
     return subject
-
-
-def guarded(reference: str, action: Callable[[], Any]) -> Any:
-    try:
-        return action()
-    except (Refused, InfrastructureError):
-        raise
-    except (Exception, SystemExit) as error:  # noqa: BLE001 - A plugin's code may fail in any way.
-        frames = traceback.extract_tb(error.__traceback__)
-        theirs = [
-            frame for frame in frames if "dimos_policy" not in frame.filename and "<" not in frame.filename
-        ]
-        where = f" ({Path(theirs[-1].filename).name}, line {theirs[-1].lineno})" if theirs else ""
-        raise Refused(
-            f"{reference} could not be loaded: {type(error).__name__}: {error}{where}. Fix or reinstall it."
-        ) from None

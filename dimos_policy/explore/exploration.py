@@ -11,11 +11,9 @@ from dimos_policy.explore.prompt import write_prompt
 from dimos_policy.explore.repl import Repl
 from dimos_policy.explore.session import SessionLog, spend
 from dimos_policy.jobs.pool import Pool
-from dimos_policy.store.records import ExplorationRecord
+from dimos_policy.store.records import ARTIFACT_FOLDER, ExplorationRecord
 from dimos_policy.store.run_directory import RunDirectory
 from dimos_policy.store.steps import Usage
-
-ARTIFACT_FOLDER = "artifact"
 
 
 def finished_exploration(run: RunDirectory, task: str, repeat: int) -> ExplorationRecord | None:

@@ -6,6 +6,7 @@ from typing import Any
 from dimos_policy.episode.run import clock_departures
 from dimos_policy.errors import Refused
 from dimos_policy.evaluations.policy_config import PolicyConfig
+from dimos_policy.evaluations.scoring import common_agent
 from dimos_policy.explore.assignment import trial_departures
 from dimos_policy.review.run import (
     Run,
@@ -137,10 +138,9 @@ def _origins(run: Run) -> Iterator[str]:
         return
     frozen = (frozen_artifact(run, each.task, each.repeat) for each in run.record.policies)
     manifests = [artifact.manifest for artifact in frozen if artifact]
-    agents = [each.agent for each in manifests]
-    if agents and agents.count(agents[0]) == len(agents):
-        for field, ours, theirs in differences({"agent": run.record.agent}, {"agent": agents[0]}):
-            yield f"{run.path / RUN_FILE} gives {field} as {ours!r:.80}, and its policies as {theirs!r:.80}."
+    agent = common_agent([each.agent for each in manifests])
+    for field, ours, theirs in differences({"agent": run.record.agent}, {"agent": agent}):
+        yield f"{run.path / RUN_FILE} gives {field} as {ours!r:.80}, and its policies as {theirs!r:.80}."
     trials = (each.conditions.get("max_trials") for each in manifests)
     yield from _left_out(run, trial_departures(max((n for n in trials if isinstance(n, int)), default=0)))
 

@@ -15,12 +15,11 @@ from dimos_policy.errors import Refused, invalid, unknown
 from dimos_policy.evaluations.cases.summary import summarise_cases
 from dimos_policy.evaluations.policy_config import PolicyConfig
 from dimos_policy.evaluations.scoring import score_run
-from dimos_policy.explore.exploration import ARTIFACT_FOLDER
 from dimos_policy.review.wording import marks
 from dimos_policy.seeds import format_seeds, parse_seeds
 from dimos_policy.store.artifact import Artifact, load_artifact
 from dimos_policy.store.files import check_version
-from dimos_policy.store.records import EpisodeRow, RunRecord, RunScore, task_folder
+from dimos_policy.store.records import ARTIFACT_FOLDER, EpisodeRow, RunRecord, RunScore, task_folder
 from dimos_policy.store.results import RESULTS_FILE, CaseResult, SuiteSummary, read_results
 from dimos_policy.store.run_directory import EPISODES_FILE, RUN_FILE, partial_of, read_run_record
 from dimos_runtime import open_memory

@@ -26,10 +26,11 @@ def marks(record: RunRecord) -> list[Mark]:
         found.append(Mark("off-protocol", "; ".join(record.protocol.departures)))
     if record.isolation != "sandbox":
         found.append(Mark("not sandboxed", "agent-written code ran with --isolation process"))
+    some = "for some of the policies, " if "agents" in agent else ""
     if agent.get("scripted"):
-        found.append(Mark("scripted", "no model was called"))
+        found.append(Mark("scripted", f"{some}no model was called"))
     if agent.get("external"):
-        found.append(Mark("external agent", "what it could see, and what it cost, are not recorded"))
+        found.append(Mark("external agent", f"{some}what it could see, and what it cost, are not recorded"))
     return found
 
 

@@ -17,10 +17,9 @@ from dimos_policy.episode.task import Task
 from dimos_policy.errors import Refused, unknown
 from dimos_policy.evaluations.benchmark import make_task, task_names
 from dimos_policy.evaluations.target import is_file_target, resolve_benchmark
-from dimos_policy.explore.exploration import ARTIFACT_FOLDER
 from dimos_policy.review.run import Run, frozen_artifact, named_benchmark
 from dimos_policy.store.files import sha256, write_files
-from dimos_policy.store.records import task_folder
+from dimos_policy.store.records import ARTIFACT_FOLDER, task_folder
 
 
 def run_tasks(run: Run, benchmark: str | None = None) -> dict[str, Task]:

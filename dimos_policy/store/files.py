@@ -30,7 +30,9 @@ def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         draft = path.with_name(f".{path.name}.draft")
         try:
-            with draft.open("wb") as file:
+            # In a stranger's run, a link may lie under this name.
+            draft.unlink(missing_ok=True)
+            with draft.open("xb") as file:
                 file.write(data)
                 file.flush()
                 os.fsync(file.fileno())

@@ -10,6 +10,9 @@ from dimos_runtime.client.trial import Status
 Phase = Literal["debug", "heldout", "replay"]
 Isolation = Literal["sandbox", "process"]
 
+ARTIFACT_FOLDER = "artifact"
+"""Within a task's folder."""
+
 
 class Record(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")

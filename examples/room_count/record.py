@@ -9,19 +9,25 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dimos_policy import evaluate
 from dimos_policy.builtin.apartment import room_count_case
-from dimos_runtime import open_memory
+from dimos_runtime import MemoryWriter, open_memory
 from dimos_runtime.memory.messages import PointCloud2, PoseStamped, Quaternion, Vector3
-from dimos_runtime.memory.writer import MemoryWriter
-from dimos_runtime.robots.navigation.apartment import BASE
 
 HERE = Path(__file__).resolve().parent
 EXPLORER = f"{HERE.parent / 'apartment' / 'explorer.py'}:Explorer"
-LIDAR_HEIGHT = 0.3
+LIDAR_HEIGHT, LIDAR_RANGE = 0.3, 5.0
 SEED = 101
 SUITE = [room_count_case(SEED)]
+
+
+def hits(ranges: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Nx3, in the base's frame. A beam that reads the full range met nothing."""
+    angles = np.linspace(0, 2 * np.pi, len(ranges), endpoint=False)
+    points = [ranges * np.cos(angles), ranges * np.sin(angles), np.full(len(ranges), LIDAR_HEIGHT)]
+    return np.asarray(np.column_stack(points)[ranges < LIDAR_RANGE])
 
 
 def convert(episode: Path, recording: Path) -> None:
@@ -31,8 +37,7 @@ def convert(episode: Path, recording: Path) -> None:
             x, y, yaw = tick.data["odometry"]
             heading = Quaternion(0.0, 0.0, math.sin(yaw / 2), math.cos(yaw / 2))
             pose = PoseStamped(Vector3(x, y, 0.0), heading, tick.ts, "world")
-            hits = BASE.lidar_hits(np.array(tick.data["lidar"]))
-            cloud = PointCloud2(np.insert(hits, 2, LIDAR_HEIGHT, axis=1), "base_link", tick.ts)
+            cloud = PointCloud2(hits(np.array(tick.data["lidar"])), "base_link", tick.ts)
             writer.append("odom", tick.ts, pose, pose=pose)
             writer.append("lidar", tick.ts, cloud, pose=pose)
 

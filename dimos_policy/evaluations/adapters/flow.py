@@ -35,8 +35,9 @@ from dimos_policy.evaluations.cases.case import EvalCase, Suite
 from dimos_policy.evaluations.cases.flow import CaseFlow, SuiteConfig
 from dimos_policy.evaluations.cases.prepared import prepare
 from dimos_policy.evaluations.flow import Services
+from dimos_policy.evaluations.importing import guarded
 from dimos_policy.evaluations.settings import AgentLimits
-from dimos_policy.evaluations.target import Target, guarded
+from dimos_policy.evaluations.target import Target
 from dimos_policy.store.files import dump_record
 from dimos_policy.store.records import Protocol, Record
 from dimos_policy.store.results import CaseResult

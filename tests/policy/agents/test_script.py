@@ -56,6 +56,13 @@ def test_stops_at_a_limit(script, limits, steps, reason):
     assert (len(result.trajectory), result.stop_reason) == (steps, reason)
 
 
+@pytest.mark.parametrize("space", ["\t", "\xa0", "\u2009"])
+def test_marker_pasted_with_another_space_still_starts_a_cell(space, tmp_path):
+    (tmp_path / "cells.py").write_text(f"1\n#{space}%%{space}Next\n2\n", encoding="utf-8")
+    steps = play(Script(cells=tmp_path / "cells.py")).trajectory
+    assert [(step.message, step.calls[0].arguments["code"]) for step in steps] == [("", "1"), ("Next", "2")]
+
+
 def test_last_cell_that_uses_up_the_time_is_a_timeout(tmp_path):
     (tmp_path / "one.py").write_text("1")
     result = play(

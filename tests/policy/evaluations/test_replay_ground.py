@@ -5,10 +5,12 @@ from collections import Counter
 
 import pytest
 
+from dimos_policy import export, load_run
 from dimos_policy.errors import Refused
 from dimos_policy.evaluations.replay import replay
 from dimos_policy.evaluations.settings import RunSettings
 from dimos_policy.progress import Progress
+from dimos_policy.review.audit import audit
 from dimos_policy.store.artifact import Artifact, load_artifact
 from tests.support.command import GOOD_POLICY, PLUGINS, command, freeze, record, rows
 
@@ -87,6 +89,16 @@ def test_task_filters_and_two_policies_for_one_task_are_its_repeats(folder, arti
         ("plain/1", 0),
         ("plain/1", 1),
     ]
+
+
+def test_policies_of_several_agents_keep_the_marks_of_each(folder, artifact, tmp_path):
+    script = {"name": "script", "scripted": True}
+    save(artifact, folder / "plain" / "2", task="plain/2", agent=script)
+    printed = command("replay", folder, "--seeds", "0", "--output", tmp_path / "out").stdout
+    assert "Agent:   several, some scripted\n" in printed
+    assert record(tmp_path / "out")["agent"] == {"name": "several", "agents": [script], "scripted": True}
+    assert "for some of the policies, no model was called" in export(tmp_path / "out")
+    audit(load_run(tmp_path / "out"))
 
 
 def test_one_artifact_runs_on_another_benchmark_and_task(folder):
