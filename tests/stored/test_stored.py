@@ -19,7 +19,8 @@ POLICY_SHA256 = "b5f233fe7dc85466c155b96fc2ea96ead0d5570c4dfc91500fb1661472a308f
 @pytest.fixture
 def stored(tmp_path):
     with tarfile.open(Path(__file__).with_name("1.0.tar.xz")) as archive:
-        archive.extractall(tmp_path, filter="data")
+        archive.extraction_filter = getattr(tarfile, "data_filter", None)  # From Python 3.11.4.
+        archive.extractall(tmp_path)
     return tmp_path
 
 
