@@ -189,10 +189,11 @@ def test_full_disk_loses_no_finished_episode(undisturbed, tmp_path):
         [sys.executable, "-m", "dimos_policy", *map(str, arguments), "--output", "disk/run", "--quiet"]
     )
     script = f"""
-        mount -t tmpfs -o size=1m tmpfs disk
+        mount -t tmpfs -o size=100m tmpfs disk
+        head -c 99M /dev/zero > disk/ballast
         {replay} 2> first.txt; echo $? > first.code
         cp disk/run*/journal.jsonl before.jsonl
-        mount -o remount,size=100m disk
+        rm disk/ballast
         {replay} --resume && cp -r disk/run run
     """
     subprocess.run(["unshare", "-Urm", "sh", "-c", script], cwd=tmp_path, check=True, capture_output=True)
