@@ -7,6 +7,11 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if any(item.get_closest_marker(name) for name in ("pi", "libero", "dimos")):
             item.add_marker(pytest.mark.slow)
+    # The longest files go first, so that no worker is left with one while the others idle.
+    longest = {
+        item.path for item in items if item.get_closest_marker("libero") or item.path.parent.name == "trust"
+    }
+    items.sort(key=lambda item: item.path not in longest)
 
 
 @pytest.fixture(scope="module", autouse=True)
