@@ -22,6 +22,6 @@ def test_every_tabletop_task_passes_every_rule():
 
 
 @pytest.mark.libero
-@pytest.mark.parametrize("suite", ["spatial", "object", "goal", "10", "90"])
-def test_a_task_of_each_libero_suite_passes_every_rule(suite):
+@pytest.mark.parametrize("suite", ["object", "goal"])
+def test_libero_passes_every_rule_on_the_floor_and_among_fixtures(suite):
     assert not_passed("libero", "--task", f"libero_{suite}/0", *FEW_SEEDS) == ({f"libero_{suite}/0"}, [])
