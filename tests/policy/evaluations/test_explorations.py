@@ -13,6 +13,8 @@ from dimos_policy.evaluations.side_by_side import side_by_side
 from dimos_policy.progress import Progress
 from tests.support.command import GOOD_POLICY, REACH, cells, command, finish, record, rows, start
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def services():

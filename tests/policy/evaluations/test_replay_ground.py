@@ -14,6 +14,8 @@ from dimos_policy.review.audit import audit
 from dimos_policy.store.artifact import Artifact, load_artifact
 from tests.support.command import GOOD_POLICY, PLUGINS, command, freeze, record, rows
 
+pytestmark = pytest.mark.slow
+
 VARIANTS = f"{PLUGINS / 'variants_benchmark.py'}:BENCHMARK"
 
 

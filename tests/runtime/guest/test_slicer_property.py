@@ -8,6 +8,8 @@ from hypothesis.extra import numpy as arrays
 
 from tests.support.notebook import Notebook
 
+pytestmark = pytest.mark.slow
+
 START = """
 import functools, dataclasses, numpy as np
 a = b = 1.5
