@@ -1,6 +1,6 @@
 """Errors, grouped by how a run reacts. A policy's own faults are statuses of an episode, never raised."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 from typing import TYPE_CHECKING
 
@@ -26,8 +26,12 @@ def unknown(kind: str, name: object, valid: Iterable[str]) -> Refused:
     names = list(valid)
     near = get_close_matches(str(name), names, n=1)
     hint = f" Did you mean {near[0]!r}?" if near else ""
+    return Refused(f"Unknown {kind} {name!r}.{hint} {choose_from(names)}")
+
+
+def choose_from(names: Sequence[str]) -> str:
     listed = ", ".join(names[:40]) + (f" and {len(names) - 40} more" if len(names) > 40 else "")
-    return Refused(f"Unknown {kind} {name!r}.{hint} Choose from: {listed or 'none'}.")
+    return f"Choose from: {listed or 'none'}."
 
 
 def invalid(source: str, error: "ValidationError", keys: Iterable[str] = ()) -> Refused:

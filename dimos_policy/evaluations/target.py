@@ -13,7 +13,7 @@ from pydantic import ValidationError
 
 from dimos_policy.episode.sandbox import ENTRY_POINTS
 from dimos_policy.episode.source import find_top_level
-from dimos_policy.errors import InfrastructureError, Refused, invalid, unknown
+from dimos_policy.errors import InfrastructureError, Refused, choose_from, invalid, unknown
 from dimos_policy.evaluations.adapters.adapter import BenchmarkAdapter
 from dimos_policy.evaluations.benchmark import Benchmark, task_names
 from dimos_policy.evaluations.cases.case import EvalCase, Suite
@@ -126,10 +126,8 @@ def _load(reference: str, folder: Path | None = None) -> Subject:
             return _subject(reference, entry.load, entry.module)
         loaded = load_module(reference, reference, folder)
         if not hasattr(loaded, _SUITE):
-            choices = ", ".join(name for name, value in vars(loaded).items() if _is_subject(value))
-            raise Refused(
-                f"Name the object in the file too, as in {reference}:BENCHMARK. Choose from: {choices or 'none'}."
-            )
+            choices = choose_from([name for name, value in vars(loaded).items() if _is_subject(value)])
+            raise Refused(f"Name the object in the file too, as in {reference}:BENCHMARK. {choices}")
         return _subject(f"{reference}:{_SUITE}", lambda: getattr(loaded, _SUITE), loaded.__name__)
     value, module = load_attribute(reference, _is_subject, folder)
     return _subject(reference, lambda: value, module)
