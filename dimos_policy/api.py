@@ -47,6 +47,7 @@ def evaluate(
     agent_settings: Mapping[str, Any] | None = None,
     config: Mapping[str, Any] | None = None,
     workers: int | None = None,
+    parallel_agents: int | None = None,
     timeout: float | None = None,
     isolation: Isolation = "sandbox",
     clock: Clock = "lockstep",
@@ -64,7 +65,13 @@ def evaluate(
         if value is not None and values.setdefault(key, value) is not value:
             raise Refused(f"config has {key!r}, which is also given by an argument. Keep one.")
     conditions = make_settings(
-        workers=workers, timeout=timeout, isolation=isolation, clock=clock, ray=ray, resume=resume
+        workers=workers,
+        parallel_agents=parallel_agents,
+        timeout=timeout,
+        isolation=isolation,
+        clock=clock,
+        ray=ray,
+        resume=resume,
     )
     request = Request(str(target), Path(output), agent, agent_settings or {}, values, conditions)
     return _published(run_evaluation(request, _progress(quiet), add_report), output)

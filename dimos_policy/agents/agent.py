@@ -50,6 +50,9 @@ class Limits:
     """Told of each model call's usage as soon as it is known, before the call's tools run."""
     on_exchange: Callable[[Mapping[str, Any]], None] | None = None
     """If set, told of each request to the provider and its response, as they were sent, less any key."""
+    on_wait: Callable[[float, str], None] = lambda seconds, why: None
+    """Told before the agent waits for its provider, with a line for the user. Those seconds are added to
+    `timeout_s`."""
 
 
 @dataclass(frozen=True)

@@ -63,6 +63,7 @@ def run(
     api_key_env: options.ApiKeyEnv = None,
     base_url: options.BaseUrl = None,
     workers: options.Workers = None,
+    parallel_agents: options.ParallelAgents = None,
     timeout: options.Timeout = None,
     isolation: options.Isolation = None,
     clock: options.Clock = None,
@@ -97,7 +98,13 @@ def run(
             heldout_seeds=options.read_seeds(seeds),
         ),
         make_settings(
-            workers=workers, timeout=timeout, isolation=isolation, clock=clock, ray=ray, resume=resume
+            workers=workers,
+            parallel_agents=parallel_agents,
+            timeout=timeout,
+            isolation=isolation,
+            clock=clock,
+            ray=ray,
+            resume=resume,
         ),
     )
     _carry_out(request, progress_for(quiet), as_json, dry_run)
@@ -130,7 +137,8 @@ def space(
     thinking_level: options.ThinkingLevel = None,
     api_key_env: options.ApiKeyEnv = None,
     base_url: options.BaseUrl = None,
-    workers: Annotated[int | None, typer.Option(help="Questions at once. By default, one a core.")] = None,
+    workers: Annotated[int | None, typer.Option(help="The same as --parallel-agents.")] = None,
+    parallel_agents: Annotated[int | None, typer.Option(metavar="N", help="Questions at once (4).")] = None,
     isolation: options.Isolation = None,
     resume: options.Resume = False,
     dry_run: Annotated[
@@ -156,7 +164,7 @@ def space(
         agent,
         ({"tools": "python_exec"} if agent == "pi" else {}) | agent_settings,
         config,
-        make_settings(workers=workers, isolation=isolation, resume=resume),
+        make_settings(workers=workers, parallel_agents=parallel_agents, isolation=isolation, resume=resume),
     )
     _carry_out(request, progress, as_json, dry_run)
 

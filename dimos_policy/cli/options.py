@@ -17,6 +17,10 @@ Seeds = Annotated[str | None, typer.Option(help='Seeds to score, as in "0-49" or
 Workers = Annotated[
     int | None, typer.Option(help="Episodes at once. By default, what cores and memory allow.")
 ]
+ParallelAgents = Annotated[
+    int | None,
+    typer.Option(metavar="N", help="Explorations or cases at once. By default 4, or --workers if fewer."),
+]
 Timeout = Annotated[
     float | None, typer.Option(metavar="S", help="A policy's CPU seconds in an episode (60).")
 ]

@@ -115,7 +115,9 @@ class FreeRuntime:
             max_trials=max_submissions,
             run_trial=run_trial,
         )
-        limits = Limits(**self._limits.model_dump(), cancel=services.cancel)
+        limits = Limits(
+            **self._limits.model_dump(), cancel=services.cancel, on_wait=lambda _, why: services.progress(why)
+        )
         with self._noting_losses():
             record = explore(assignment, self._agent, limits, directory, services.pool)
             if record.lost:

@@ -61,8 +61,7 @@ class PolicyFlow(Flow):
 
     def run(self, directory: RunDirectory) -> None:
         planned = [(each, repeat) for each in self._tasks for repeat in range(self._config.repeats)]
-        # Whoever drives an external agent has one REPL to attend to.
-        width = 1 if self._agent.describe().get("external") else self._services.pool.size
+        width = self._services.settings.agents_at_once(self._agent)
         # No episode is scored until every agent and every kernel has ended.
         side_by_side([partial(self._explore, *each, directory) for each in planned], width, self._services)
         self._agent.close()
@@ -139,7 +138,10 @@ class PolicyFlow(Flow):
         scripted = " (scripted: no model is called)" if self._agent.describe().get("scripted") else ""
         services.progress(f"{name}: exploring with the agent {self._agent.name}{scripted}")
         limits = Limits(
-            **self._limits.model_dump(), cancel=services.cancel, on_step=partial(self._tell, name)
+            **self._limits.model_dump(),
+            cancel=services.cancel,
+            on_step=partial(self._tell, name),
+            on_wait=lambda _, why: services.progress(f"{name}: {why}"),
         )
         record = explore(
             self._assign(surveyed, repeat, directory), self._agent, limits, directory, services.pool

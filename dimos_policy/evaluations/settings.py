@@ -16,6 +16,9 @@ from dimos_runtime.process.loading import load
 Positive = Annotated[float, Field(gt=0, le=1e7)]
 Clock = Literal["lockstep", "realtime"]
 
+DEFAULT_PARALLEL_AGENTS = 4
+"""Agents mostly wait for a provider, whose rate limit does not grow with this machine's cores."""
+
 _AGENTS = {
     "pi": "dimos_policy.agents.pi:Pi",
     "script": "dimos_policy.agents.script:Script",
@@ -32,6 +35,8 @@ _CASE_AGENTS = _AGENTS | {
 class RunSettings(Record):
     workers: int | None = Field(default=None, ge=1, le=4096)
     """By default, as many as there are cores and memory for."""
+    parallel_agents: int | None = Field(default=None, ge=1, le=4096)
+    """Explorations or cases at once. By default, `DEFAULT_PARALLEL_AGENTS`, or `workers` if that is fewer."""
     timeout: Positive = DEFAULT_TIMEOUT_S
     """A policy's own CPU seconds in an episode."""
     isolation: Isolation = "sandbox"
@@ -39,6 +44,12 @@ class RunSettings(Record):
     ray: str | None = None
     """The address of a Ray cluster to run episodes on."""
     resume: bool = False
+
+    def agents_at_once(self, agent: Agent) -> int:
+        """Whoever drives an external agent has one session to attend to."""
+        if agent.describe().get("external"):
+            return 1
+        return self.parallel_agents or min(self.workers or DEFAULT_PARALLEL_AGENTS, DEFAULT_PARALLEL_AGENTS)
 
 
 class AgentLimits(Record):

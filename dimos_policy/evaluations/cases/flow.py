@@ -74,8 +74,12 @@ class CaseFlow(Flow):
             for each in self._cases
             if each.case.id not in done
         ]
-        # An external agent is one party, who takes one case at a time.
-        size = 1 if self._agent.describe().get("external") else services.pool.size
+        # A suite runs no episodes, so its workers are its agents.
+        settings = services.settings
+        at_once = settings.model_copy(
+            update={"parallel_agents": settings.parallel_agents or settings.workers}
+        )
+        size = at_once.agents_at_once(self._agent)
         with (
             Pool(_ThreadWorker, size) as pool,
             services.progress.bar("Cases", len(self._cases), len(done)) as advance,
