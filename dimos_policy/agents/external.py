@@ -1,7 +1,9 @@
 """An agent that we do not run: a client over MCP, or whoever types `dimos-policy repl`."""
 
 import contextlib
+import json
 import os
+import shlex
 import sys
 import threading
 from collections.abc import Sequence
@@ -12,11 +14,12 @@ from typing import Any, ClassVar
 from pydantic import Field, PrivateAttr
 
 from dimos_policy.agents.agent import Agent, AgentResult, Limits, Prompt, Tool
-from dimos_policy.agents.desk import FINISH, GET_TASK, Desk
+from dimos_policy.agents.desk import FINISH, GET_TASK, LAST_RESULT, Desk
 from dimos_policy.agents.mcp_server import check_mcp, serve_tools
 from dimos_policy.agents.socket_server import serve_socket
 from dimos_policy.errors import Refused
 
+_SERVER = "dimos-policy"
 _INSTRUCTIONS = (
     f"Call {GET_TASK}, do what it says with this server's tools alone, and give your final reply to {FINISH}."
 )
@@ -76,22 +79,31 @@ class External(Agent):
         if self.socket is not None:
             self._serving.enter_context(serve_socket(desk.tools, self.socket))
             return
-        url = self._serving.enter_context(serve_tools(desk.tools, _INSTRUCTIONS, concurrent=True))
+        url = self._serving.enter_context(
+            serve_tools(desk.tools, _INSTRUCTIONS, concurrent=True, read_only=(GET_TASK, LAST_RESULT))
+        )
         if self.url_file is not None:
             _write_private(self.url_file, url)
             self._serving.callback(self.url_file.unlink, missing_ok=True)
-        # Not progress: with --quiet too, nobody could connect without it. Each run has a new address, and
-        # Claude Code does not replace a server that it already has.
+        # Not progress: with --quiet too, nobody could connect without it.
         print(
             f"Waiting for an MCP client (streamable HTTP) at {url}\n"
-            "  Claude Code:  claude mcp remove dimos-policy 2>/dev/null; "
-            f"claude mcp add --transport http dimos-policy {url}\n"
-            f"  Codex:        codex mcp add dimos-policy --url {url}\n"
-            "Then start it afresh for each task, and tell it:\n"
-            f'  "{_INSTRUCTIONS.replace("this server", "dimos-policy")}"',
+            f"  Claude Code:  {_claude_code_command(url)}\n"
+            f"  Codex:        codex mcp add {_SERVER} --url {url}\n"
+            "Start the client afresh for each task, and tell it:\n"
+            f'  "{_INSTRUCTIONS.replace("this server", _SERVER)}"',
             file=sys.stderr,
             flush=True,
         )
+
+
+def _claude_code_command(url: str) -> str:
+    """A session that has this server's tools, allowed in advance, and no shell, file tool or other server."""
+    servers = json.dumps({"mcpServers": {_SERVER: {"type": "http", "url": url}}}, separators=(",", ":"))
+    return (
+        f'claude --tools "" --strict-mcp-config --allowedTools mcp__{_SERVER} '
+        f"--mcp-config {shlex.quote(servers)}"
+    )
 
 
 def _write_private(path: Path, url: str) -> None:

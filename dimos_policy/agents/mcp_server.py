@@ -6,7 +6,7 @@ import secrets
 import socket
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Iterator, Mapping, Sequence
 from importlib.metadata import version
 from importlib.util import find_spec
 from typing import Any
@@ -16,6 +16,7 @@ from dimos_policy.errors import InfrastructureError, Refused, unknown
 
 _HOST = "127.0.0.1"
 _SHUTDOWN_SECONDS = 5
+_PROGRESS_SECONDS = 2.0
 _MAX_REQUEST_BYTES = 16 << 20
 
 
@@ -26,8 +27,16 @@ def check_mcp() -> None:
 
 
 @contextlib.contextmanager
-def serve_tools(tools: Sequence[Tool], instructions: str = "", *, concurrent: bool = False) -> Iterator[str]:
+def serve_tools(
+    tools: Sequence[Tool],
+    instructions: str = "",
+    *,
+    concurrent: bool = False,
+    read_only: Collection[str] = (),
+) -> Iterator[str]:
     """Yields the URL, which is the only credential. `tools` is read afresh for each request.
+
+    `read_only` names the tools that change nothing. A client that asks for progress gets it while a call runs.
 
     Calls run on other threads, one at a time unless `concurrent`, and to their end even if the client leaves.
     If a tool raises, the client learns only that it failed, and the error is raised again on leaving the block.
@@ -51,7 +60,7 @@ def serve_tools(tools: Sequence[Tool], instructions: str = "", *, concurrent: bo
 
     path = f"/{secrets.token_hex(16)}/mcp"
     config = uvicorn.Config(
-        _application(tools, call, instructions, path),
+        _application(_mcp_server(tools, call, instructions, read_only), path),
         log_config=None,
         log_level="critical",
         access_log=False,
@@ -76,23 +85,47 @@ def serve_tools(tools: Sequence[Tool], instructions: str = "", *, concurrent: bo
         raise faults[0]
 
 
-def _application(tools: Sequence[Tool], call: Any, instructions: str, path: str) -> Any:
+def _mcp_server(tools: Sequence[Tool], call: Any, instructions: str, read_only: Collection[str]) -> Any:
     import anyio.to_thread
     from mcp import types
+    from mcp.server.context import ServerRequestContext
     from mcp.server.lowlevel import Server
 
-    async def list_tools(*_: object) -> types.ListToolsResult:
-        return types.ListToolsResult(
-            tools=[
-                types.Tool(name=tool.name, description=tool.description, input_schema=dict(tool.parameters))
-                for tool in tools
-            ]
+    def describe(tool: Tool) -> types.Tool:
+        # Our tools act on a simulation or a scratch folder. Left unsaid, a tool counts as destructive and as
+        # reaching the outside world, and a client that has nobody to ask cancels the call.
+        hints = types.ToolAnnotations(
+            read_only_hint=tool.name in read_only,
+            idempotent_hint=tool.name in read_only,
+            destructive_hint=False,
+            open_world_hint=False,
+        )
+        return types.Tool(
+            name=tool.name,
+            description=tool.description,
+            input_schema=dict(tool.parameters),
+            annotations=hints,
         )
 
-    async def call_tool(_: object, request: types.CallToolRequestParams) -> types.CallToolResult:
-        result: ToolResult = await anyio.to_thread.run_sync(
-            call, request.name, request.arguments or {}, abandon_on_cancel=True
-        )
+    async def list_tools(*_: object) -> types.ListToolsResult:
+        return types.ListToolsResult(tools=[describe(tool) for tool in tools])
+
+    async def report_progress(context: ServerRequestContext[Any]) -> None:
+        began = time.monotonic()
+        while True:
+            await anyio.sleep(_PROGRESS_SECONDS)
+            seconds = time.monotonic() - began
+            await context.session.report_progress(seconds, message=f"Still running, after {seconds:.0f} s.")
+
+    async def call_tool(
+        context: ServerRequestContext[Any], request: types.CallToolRequestParams
+    ) -> types.CallToolResult:
+        async with anyio.create_task_group() as group:
+            group.start_soon(report_progress, context)
+            result: ToolResult = await anyio.to_thread.run_sync(
+                call, request.name, request.arguments or {}, abandon_on_cancel=True
+            )
+            group.cancel_scope.cancel()
         return types.CallToolResult(
             content=[
                 types.TextContent(text=part)
@@ -103,18 +136,51 @@ def _application(tools: Sequence[Tool], call: Any, instructions: str, path: str)
             is_error=result.is_error,
         )
 
-    server: Server[Any] = Server(
+    return Server(
         "dimos-policy",
         version=version("dimos-policy"),
         instructions=instructions or None,
         on_list_tools=list_tools,
         on_call_tool=call_tool,
     )
+
+
+def _application(server: Any, path: str) -> Any:
+    """Progress needs an event stream, and only a request that asks for progress gets one.
+
+    The SDK's own client by default drops an event of over 1 MiB, which is two contact sheets.
+    """
+    from starlette.applications import Starlette
+    from starlette.routing import Mount
+    from starlette.types import Message, Receive, Scope, Send
+
     # With no session in the transport, a client that reconnects carries on where it was.
-    return server.streamable_http_app(
-        streamable_http_path=path,
-        json_response=True,
-        stateless_http=True,
-        max_request_body_size=_MAX_REQUEST_BYTES,
-        host=_HOST,
+    plain, streaming = (
+        server.streamable_http_app(
+            streamable_http_path=path,
+            json_response=json_response,
+            stateless_http=True,
+            max_request_body_size=_MAX_REQUEST_BYTES,
+            host=_HOST,
+        )
+        for json_response in (True, False)
     )
+
+    async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
+        received = [await receive()]
+        body = bytearray(received[0].get("body", b""))
+        while received[-1].get("more_body") and len(body) <= _MAX_REQUEST_BYTES:
+            received.append(await receive())
+            body += received[-1].get("body", b"")
+
+        async def receive_again() -> Message:
+            return received.pop(0) if received else await receive()
+
+        await (streaming if b'"progressToken"' in body else plain)(scope, receive_again, send)
+
+    @contextlib.asynccontextmanager
+    async def lifespan(_: object) -> AsyncIterator[None]:
+        async with plain.router.lifespan_context(plain), streaming.router.lifespan_context(streaming):
+            yield
+
+    return Starlette(routes=[Mount("", dispatch)], lifespan=lifespan)

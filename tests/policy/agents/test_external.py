@@ -2,6 +2,7 @@
 
 import base64
 import json
+import shlex
 import sys
 import threading
 import time
@@ -13,10 +14,12 @@ import anyio
 import pytest
 from mcp import Client
 
+from dimos_policy.agents import mcp_server
 from dimos_policy.agents.agent import Limits, Prompt, Tool, ToolResult
 from dimos_policy.agents.external import External
 from dimos_policy.agents.mcp_server import serve_tools
 from dimos_policy.errors import InfrastructureError, Refused
+from dimos_policy.store.steps import Image
 from tests.support.command import GOOD_POLICY, REACH, cell_outputs, finish, record, rows, start
 
 SUBMIT = ("python_exec", {"code": f"{GOOD_POLICY}display(submit_policy(policy).contact_sheet())"})
@@ -82,10 +85,7 @@ def test_a_client_finishes_one_task_and_abandons_the_next(tmp_path):
     assert "PermissionError" in text(escaped)
     for result in (task, submitted):
         assert base64.b64decode(result.content[-1].data).startswith(b"\x89PNG")
-    assert (
-        f"remove dimos-policy 2>/dev/null; claude mcp add --transport http dimos-policy {url}"
-        in printed.stderr
-    )
+    assert f"codex mcp add dimos-policy --url {url}" in printed.stderr
     assert "external, declared as none (not confined" in printed.stdout
     stored = record(run)
     assert (stored["status"], stored["agent"]["external"], stored["isolation"]) == (
@@ -141,6 +141,64 @@ def test_a_result_outlives_the_connection_that_asked_for_it(attend):
     release.set()
     assert text(call(url, ("last_result", {}), ("finish", {}))[0]) == "slow"
     assert future.result().trajectory[0].calls[0].result == ("slow",)
+
+
+def test_every_tool_says_what_it_may_change(attend):
+    _, url = attend(tool())
+
+    async def listed():
+        async with Client(url) as client:
+            return {each.name: each.annotations for each in (await client.list_tools()).tools}
+
+    hints = anyio.run(listed)
+    assert {name: each.read_only_hint for name, each in hints.items()} == {
+        "get_task": True,
+        "work": False,
+        "last_result": True,
+        "finish": False,
+    }
+    assert {(each.destructive_hint, each.open_world_hint) for each in hints.values()} == {(False, False)}
+
+
+@pytest.mark.parametrize("mode", ["auto", "legacy"])
+def test_progress_arrives_while_a_call_runs(attend, monkeypatch, mode):
+    monkeypatch.setattr(mcp_server, "_PROGRESS_SECONDS", 0.05)
+    reports, heard = [], threading.Event()
+    future, url = attend(tool(lambda _: ToolResult([f"heard: {heard.wait(20)}"])))
+
+    async def on_progress(progress, total, message):
+        reports.append((progress, message))
+        if len(reports) == 3:
+            heard.set()
+
+    async def session():
+        async with Client(url, mode=mode) as client:
+            await client.call_tool(*GET)
+            return [
+                await client.call_tool(name, {}, progress_callback=on_progress) for name in ("work", "finish")
+            ]
+
+    assert list(map(text, anyio.run(session))) == ["heard: True", "This task is finished."]
+    assert reports[0][0] < reports[1][0] < reports[2][0]
+    assert reports[0][1].startswith("Still running")
+    assert future.result().stop_reason == "answer"
+
+
+@pytest.mark.parametrize("mode", ["auto", "legacy"])
+def test_a_result_that_is_too_large_for_one_event_still_reaches_the_default_client(attend, mode):
+    picture = Image(data=bytes(2 << 20))
+    _, url = attend(tool(lambda _: ToolResult([picture])))
+    result = call(url, GET, ("work", {"padding": "x" * (1 << 20)}), mode=mode)[1]
+    assert base64.b64decode(result.content[0].data) == picture.data
+
+
+def test_the_printed_claude_code_command_leaves_it_our_tools_alone(attend, capsys):
+    _, url = attend(tool())
+    call(url, GET)
+    *command, servers = shlex.split(capsys.readouterr().err.partition("Claude Code:")[2].splitlines()[0])
+    allowed = ("--allowedTools", "mcp__dimos-policy")
+    assert command == ["claude", "--tools", "", "--strict-mcp-config", *allowed, "--mcp-config"]
+    assert json.loads(servers) == {"mcpServers": {"dimos-policy": {"type": "http", "url": url}}}
 
 
 def test_a_tool_that_raises_ends_the_run_and_tells_the_client_nothing_of_why(attend):
