@@ -4,7 +4,6 @@ import base64
 import concurrent.futures
 import contextlib
 import json
-import time
 from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any
@@ -13,6 +12,7 @@ from urllib.parse import urlsplit
 from dimos_policy.agents.agent import TIME_IS_UP, Limits, Tool, ToolResult
 from dimos_policy.errors import InfrastructureError
 from dimos_policy.store.steps import Content, Image
+from dimos_runtime.wire.clock import awake
 
 _CONNECT_TIMEOUT_S = 30.0
 _POLL_S = 0.05
@@ -24,12 +24,12 @@ def remote_tools(url: str, limits: Limits) -> Iterator[list[Tool]]:
     """A server that cannot be reached is an `InfrastructureError`. No call outlasts the limits."""
     from anyio.from_thread import start_blocking_portal
 
-    deadline = time.monotonic() + limits.timeout_s
+    deadline = awake() + limits.timeout_s
 
     def call(name: str, arguments: Mapping[str, Any]) -> ToolResult:
         future = portal.start_task_soon(_call, client, name, dict(arguments))
         while not concurrent.futures.wait([future], _POLL_S).done:
-            if limits.cancel.is_set() or time.monotonic() > deadline:
+            if limits.cancel.is_set() or awake() > deadline:
                 future.cancel()
                 return ToolResult([TIME_IS_UP], True)
         with _blamed_on_server(url):

@@ -18,6 +18,7 @@ from dimos_policy.jobs.shelf import warm
 from dimos_policy.jobs.template import Child, Template, read_output
 from dimos_policy.store.artifact import Artifact
 from dimos_runtime.client.trial import Status
+from dimos_runtime.wire.clock import awake
 
 _POLL_SECONDS = 0.05
 _FULL_DISK_BYTES = 64 << 10
@@ -79,10 +80,13 @@ def run_policy(
 
 
 def _await_start(process: Child, started: socket.socket, stage: Stage) -> None:
-    started.settimeout(stage.world.timeout_s + 5)
-    with contextlib.suppress(OSError):
-        if started.recv(1):
-            return
+    deadline = awake() + stage.world.timeout_s + 5
+    started.settimeout(_POLL_SECONDS)
+    while awake() < deadline:
+        with contextlib.suppress(TimeoutError):
+            if started.recv(1):
+                return
+            break
     raise InfrastructureError("The policy's process could not be started.", read_output(process.output))
 
 

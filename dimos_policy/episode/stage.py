@@ -5,7 +5,6 @@ import dataclasses
 import math
 import os
 import socket
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +20,7 @@ from dimos_runtime.blueprint.ending import Reason
 from dimos_runtime.client.app import Dimos
 from dimos_runtime.client.connection import Connection
 from dimos_runtime.wire.channel import Channel
+from dimos_runtime.wire.clock import awake
 from dimos_runtime.wire.errors import Closed, Malformed
 
 _SILENCE_MARGIN_S = 5.0
@@ -55,7 +55,7 @@ class Stage:
         self.memory_path = memory
         self._control = control
         self._pulse = pulse
-        self._last_heard = time.monotonic()
+        self._last_heard = awake()
         self._last_cpu = 0.0
         self._cpu_limit = math.inf
         self._report: Report | None = None
@@ -104,7 +104,7 @@ class Stage:
         cpu_seconds = self.blueprint.cpu_seconds()
         with contextlib.suppress(BlockingIOError):
             if os.read(self._pulse, 1 << 16):
-                self._last_heard = time.monotonic()
+                self._last_heard = awake()
         if cpu_seconds is None:
             if not self._control.ready(0):
                 raise self._lost("died")
@@ -114,8 +114,8 @@ class Stage:
             detail = f"The policy's skill calls used more than {self._cpu_limit:g} s of CPU."
             self._report = Report("timed_out", detail, [])
         elif math.isfinite(self._cpu_limit) and cpu_seconds > self._last_cpu + _BUSY_S:
-            self._last_heard, self._last_cpu = time.monotonic(), cpu_seconds
-        elif time.monotonic() - self._last_heard > self.world.timeout_s + _SILENCE_MARGIN_S:
+            self._last_heard, self._last_cpu = awake(), cpu_seconds
+        elif awake() - self._last_heard > self.world.timeout_s + _SILENCE_MARGIN_S:
             raise self._lost(f"did not answer within {self.world.timeout_s:g} s")
 
     def _lost(self, what: str) -> InfrastructureError:

@@ -1,7 +1,6 @@
 """Scheduling jobs on workers: affinity, retries, and results as they come."""
 
 import contextlib
-import os
 import queue
 import threading
 import time
@@ -9,19 +8,14 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
-import psutil
-
 from dimos_policy.errors import InfrastructureError
 from dimos_policy.jobs.job import Finished, Job
+from dimos_policy.jobs.resources import usable_cores, usable_memory
 from dimos_policy.jobs.worker import Worker
 
 _POLL_SECONDS = 0.1
 _CLOSE_SECONDS = 2.0
 _USABLE_MEMORY = 0.8
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @dataclass(eq=False)
@@ -73,7 +67,7 @@ class Pool:
 
     def fit(self, bytes_per_worker: int) -> None:
         if not self._chosen and bytes_per_worker > 0:
-            room = int(psutil.virtual_memory().available * _USABLE_MEMORY) // bytes_per_worker
+            room = int(usable_memory() * _USABLE_MEMORY) // bytes_per_worker
             self.size = min(self.size, max(1, room + len(self._seats)))
 
     def run(self, jobs: Iterable[Job]) -> Iterator[Finished]:

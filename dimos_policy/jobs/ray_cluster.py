@@ -6,10 +6,11 @@ import os
 import signal
 import socket
 import threading
-import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 from urllib.parse import urlsplit
+
+from dimos_runtime.wire.clock import awake
 
 # Ray would otherwise report usage, upload the current folder under `uv run`, and start a cluster of its own.
 os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_UV_RUN_RUNTIME_ENV="0", RAY_ENABLE_AUTO_CONNECT="0")
@@ -151,8 +152,8 @@ class RayPool(Pool):
                 if any(each.alive for each in self._placed):
                     self._unstaffed_since = None
                     continue
-                since = self._unstaffed_since = self._unstaffed_since or time.monotonic()
-                if time.monotonic() - since > STARVED_AFTER_S:
+                since = self._unstaffed_since = self._unstaffed_since or awake()
+                if awake() - since > STARVED_AFTER_S:
                     raise InfrastructureError(
                         f"The Ray cluster has had no free CPU for {STARVED_AFTER_S:g} s."
                     )

@@ -2,9 +2,9 @@
 
 import importlib.metadata
 import json
-import os
 import subprocess
 import sys
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,9 +16,11 @@ from dimos_policy.episode.scratch import temporary_folder
 from dimos_policy.errors import InfrastructureError, Refused
 from dimos_policy.evaluations.adapters.adapter import BenchmarkReply
 from dimos_policy.jobs.environment import trusted_environment
+from dimos_policy.jobs.resources import usable_cores
 from dimos_policy.jobs.template import read_output
 from dimos_policy.store.steps import Content, Image
 from dimos_runtime.process.lifetime import kill_group
+from dimos_runtime.wire.clock import awake
 
 _PACKAGES = ("imageio", "imageio-ffmpeg", "mdutils", "numpy", "pillow", "tqdm")
 _MAX_WORKERS = 8
@@ -83,7 +85,7 @@ def _for_space(reply: BenchmarkReply) -> dict[str, Any]:
 
 
 def _run(folder: Path, rows: int) -> None:
-    workers, allowed = min(rows, os.cpu_count() or 1, _MAX_WORKERS), _START_S + _ROW_S * rows
+    workers, allowed = min(rows, usable_cores(), _MAX_WORKERS), _START_S + _ROW_S * rows
     with (folder / "output").open("w+b") as output:
         process = subprocess.Popen(
             [sys.executable, "-P", "-X", "utf8", bridge.__file__, str(workers)],
@@ -95,9 +97,11 @@ def _run(folder: Path, rows: int) -> None:
             start_new_session=True,
         )
         try:
-            status = process.wait(allowed)
-        except subprocess.TimeoutExpired:
-            raise InfrastructureError(f"SPACE's code did not finish within {allowed} s.") from None
+            deadline = awake() + allowed
+            while (status := process.poll()) is None:
+                if awake() > deadline:
+                    raise InfrastructureError(f"SPACE's code did not finish within {allowed} s.")
+                time.sleep(0.05)
         finally:
             kill_group(process.pid)
             process.wait()

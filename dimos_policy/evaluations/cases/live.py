@@ -18,6 +18,7 @@ from dimos_policy.evaluations.cases.environments import Sim
 from dimos_runtime.blueprint.link import Readings
 from dimos_runtime.client.connection import Connection
 from dimos_runtime.wire.channel import Channel
+from dimos_runtime.wire.clock import awake
 from dimos_runtime.wire.codec import decode
 from dimos_runtime.wire.errors import Closed, EpisodeOver, Malformed, pack_error
 
@@ -32,11 +33,11 @@ Reply = tuple[tuple[str, str] | None, Any]
 class Deadline:
     cancel: threading.Event
     at: float = math.inf
-    """On the monotonic clock. It is set when the agent starts."""
+    """On the `awake` clock. It is set when the agent starts, and may be moved."""
 
     @property
     def passed(self) -> bool:
-        return self.cancel.is_set() or time.monotonic() >= self.at
+        return self.cancel.is_set() or awake() >= self.at
 
 
 class _TimeUp(Exception):
@@ -116,8 +117,8 @@ class LiveRobot:
         verdict = self.stage.world.finish(settle=False)
         with contextlib.suppress(OSError):
             self.stage.client.shutdown(socket.SHUT_RDWR)
-        until = time.monotonic() + _WIND_DOWN_S
-        while self.stage.blueprint.alive and time.monotonic() < until:
+        until = awake() + _WIND_DOWN_S
+        while self.stage.blueprint.alive and awake() < until:
             time.sleep(0.01)
         return verdict
 

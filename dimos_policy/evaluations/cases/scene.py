@@ -4,7 +4,6 @@ import contextlib
 import functools
 import os
 import shutil
-import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -26,6 +25,7 @@ from dimos_policy.store.action_log import ACTION_LOG
 from dimos_policy.store.steps import Image
 from dimos_runtime.client.trial import MEMORY_FILE
 from dimos_runtime.memory.stream import Stream
+from dimos_runtime.wire.clock import awake
 
 
 class OpenScene:
@@ -74,7 +74,7 @@ class OpenScene:
         return Kit([shell.tool], self._guide(guides.shell(self.kind)))
 
     def start_clock(self, seconds: float) -> None:
-        self._deadline.at = time.monotonic() + seconds
+        self._deadline.at = awake() + seconds
         for repl in self._repls:
             repl.deadline = self._deadline.at
 

@@ -28,6 +28,7 @@ from dimos_policy.jobs.template import Child, Template, read_output
 from dimos_policy.store.steps import Image
 from dimos_runtime.guest import skill_command
 from dimos_runtime.process.lifetime import remove_tree
+from dimos_runtime.wire.clock import awake
 
 _SYSTEM_PROGRAMS = ("/usr/bin", "/bin")
 _MAX_COMMAND_BYTES = 120_000  # The kernel takes no argument over 128 KiB.
@@ -117,20 +118,20 @@ class Shell:
 
     def _wait(self, process: Child, timeout_s: float) -> str | None:
         """Why it had to be stopped."""
-        stop_at, next_check = time.monotonic() + timeout_s, time.monotonic() + _CHECK_S
+        stop_at, next_check = awake() + timeout_s, awake() + _CHECK_S
         while process.alive:
-            began = time.monotonic()
+            began = awake()
             for name, call in self._take_calls().items():
                 self._answer(name, call)
-                stop_at, began = stop_at + time.monotonic() - began, time.monotonic()
+                stop_at, began = stop_at + awake() - began, awake()
             if self._deadline.passed:
                 return TIME_IS_UP
-            if time.monotonic() > stop_at:
+            if awake() > stop_at:
                 return f"The command was stopped after {timeout_s:g} s."
-            if time.monotonic() > next_check:
+            if awake() > next_check:
                 if excess := self._excess(process):
                     return excess
-                next_check = time.monotonic() + _CHECK_S
+                next_check = awake() + _CHECK_S
             time.sleep(_POLL_S)
         return self._excess(process)
 

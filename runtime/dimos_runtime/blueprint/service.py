@@ -1,6 +1,5 @@
 """Serving one client's calls. The client is untrusted: only offered methods run, and everything is capped."""
 
-import time
 from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
@@ -9,6 +8,7 @@ from dimos_runtime.blueprint.link import WorldLink
 from dimos_runtime.blueprint.module import Module, offered
 from dimos_runtime.blueprint.recorder import Recorder, sketch
 from dimos_runtime.wire.channel import Channel
+from dimos_runtime.wire.clock import awake
 from dimos_runtime.wire.codec import encode
 from dimos_runtime.wire.errors import Closed, EpisodeOver, Malformed, pack_error
 
@@ -53,9 +53,9 @@ class Service:
         try:
             for _ in range(self._max_calls):
                 reply = self._answer(self._receive())
-                began = time.monotonic()
+                began = awake()
                 self._client.send_encoded(reply, self._time_left())
-                self._waited += time.monotonic() - began
+                self._waited += awake() - began
         except Closed:
             raise Ending("left") from None
         except Malformed as error:
@@ -71,13 +71,13 @@ class Service:
 
     def _receive(self) -> Any:
         while True:
-            began, left = time.monotonic(), self._time_left()
+            began, left = awake(), self._time_left()
             if left is not None and left <= 0:
                 raise TimeoutError
             self._beat()
             arrived = self._client.ready(_BEAT_SECONDS)
             message = self._client.receive(left) if arrived else None
-            self._waited += time.monotonic() - began
+            self._waited += awake() - began
             if arrived:
                 return message
 

@@ -56,8 +56,9 @@ class Database:
         with self._lock:
             if self._file.closed:
                 raise ValueError(f"{self.path} is closed. Read `.data` before leaving the `with` block.")
-            deadline = time.monotonic() + PATIENCE_SECONDS
+            waited = 0.0
             while True:
+                began = time.monotonic()
                 if (state := self._state()) is not None:
                     try:
                         result = collect(self._connect(state).execute(sql, parameters))
@@ -71,12 +72,14 @@ class Database:
                             raise UnreadableMemory(
                                 f"{self.path} is damaged: {error}. Copy or record it again."
                             ) from error
-                if time.monotonic() > deadline:
+                if waited > PATIENCE_SECONDS:
                     raise UnreadableMemory(
                         f"{self.path} is in the middle of a write, or its writer died during one. "
                         "Try again when the recording has ended; if it has, record it again."
                     )
                 time.sleep(0.002)
+                # A suspension counts as one slow try. `awake` would start a thread in a policy's process.
+                waited += min(time.monotonic() - began, PATIENCE_SECONDS / 4)
 
     def close(self) -> None:
         with self._lock:

@@ -2,10 +2,10 @@
 
 import select
 import socket
-import time
 from collections.abc import Callable
 from typing import Any
 
+from dimos_runtime.wire.clock import awake
 from dimos_runtime.wire.codec import RecordTypes, decode, encode
 from dimos_runtime.wire.errors import Closed, Malformed
 
@@ -16,7 +16,10 @@ _SLICE_S = 1.0
 
 
 class Channel:
-    """A timeout covers the whole message, so half of one cannot hold the reader. It raises `TimeoutError`."""
+    """A timeout covers the whole message, so half of one cannot hold the reader. It raises `TimeoutError`.
+
+    Timeouts are on the `awake` clock, so a process that must keep to one thread gives none.
+    """
 
     def __init__(
         self,
@@ -67,7 +70,7 @@ class Channel:
 
     def _wait(self, poller: "select.poll", deadline: float | None) -> None:
         while True:
-            left = _SLICE_S if deadline is None else deadline - time.monotonic()
+            left = _SLICE_S if deadline is None else deadline - awake()
             if poller.poll(max(0.0, min(left, _SLICE_S)) * 1000):
                 return
             if left <= 0:
@@ -92,4 +95,4 @@ class Channel:
 
 
 def _deadline(timeout: float | None) -> float | None:
-    return None if timeout is None else time.monotonic() + timeout
+    return None if timeout is None else awake() + timeout

@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Iterator
 
+from dimos_runtime.wire.clock import awake
 from dimos_scorers.server.referee import Referee
 
 
@@ -26,7 +27,7 @@ class Clock:
 
     def start(self) -> None:
         if self._tick_ends == math.inf and not self._stopped:
-            self._tick_ends = time.monotonic() + self._period
+            self._tick_ends = awake() + self._period
 
     def stop(self) -> None:
         self._tick_ends, self._stopped = math.inf, True
@@ -36,11 +37,11 @@ class Clock:
         if self._tick_ends == math.inf or self._referee.over:
             return None
         later_ticks = self._referee.spec.horizon - self._referee.tick - 1
-        return max(0.0, self._tick_ends + later_ticks * self._period - time.monotonic())
+        return max(0.0, self._tick_ends + later_ticks * self._period - awake())
 
     def catch_up(self) -> None:
         """Hold for each tick that has passed."""
-        now = time.monotonic()
+        now = awake()
         with self.paused():
             while self._tick_ends <= now and not self._referee.over:
                 self._referee.hold()
@@ -51,11 +52,11 @@ class Clock:
     def finish_tick(self) -> None:
         """An action has been applied. However long that took, the client has a whole tick for its next."""
         if self._tick_ends < math.inf:
-            time.sleep(max(0.0, self._tick_ends - time.monotonic()))
-            self._tick_ends = time.monotonic() + self._period
+            time.sleep(max(0.0, self._tick_ends - awake()))
+            self._tick_ends = awake() + self._period
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
-        began = time.monotonic()
+        began = awake()
         yield
-        self._tick_ends += time.monotonic() - began
+        self._tick_ends += awake() - began

@@ -19,6 +19,7 @@ from dimos_runtime.robots.dimos.description import DimosDescription
 from dimos_runtime.robots.dimos.launch import refuse_agent
 from dimos_runtime.robots.dimos.lockstep import SharedWorld
 from dimos_runtime.robots.dimos.streams import Streams, port_of
+from dimos_runtime.wire.clock import awake
 
 _CONNECT_SECONDS = 10.0
 
@@ -59,6 +60,7 @@ class AttachedRole(BlueprintRole):
             self._description.add_stream(each.name, None)
         # The evaluation's world runs on the wall clock, so that is what limits the policy.
         signal.signal(signal.SIGALRM, self._on_timeout)
+        self._deadline = awake() + self._timeout_s
         signal.setitimer(signal.ITIMER_REAL, self._timeout_s)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGPROF, signal.SIGALRM])
         return shared, {**modules, "": Streams(descriptors, shared, calls, self._description)}
@@ -67,7 +69,9 @@ class AttachedRole(BlueprintRole):
         signal.setitimer(signal.ITIMER_REAL, 0)
 
     def _on_timeout(self, *_: object) -> None:
-        raise Ending("timed_out", f"The policy took more than its {self._timeout_s:g} s.")
+        if (left := self._deadline - awake()) <= 0:
+            raise Ending("timed_out", f"The policy took more than its {self._timeout_s:g} s.")
+        signal.setitimer(signal.ITIMER_REAL, left)  # The system's timer ran on during a suspension.
 
 
 def _find_class(path: str) -> type | None:

@@ -4,7 +4,6 @@ import enum
 import inspect
 import math
 import multiprocessing
-import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -17,6 +16,7 @@ from dimos_runtime.robots.dimos.crossing import from_bus, to_bus
 from dimos_runtime.robots.dimos.description import DimosDescription
 from dimos_runtime.robots.dimos.lockstep import SharedWorld
 from dimos_runtime.robots.dimos.rest import cpu_seconds
+from dimos_runtime.wire.clock import awake
 
 _LOOK_SECONDS = 0.1
 _NEVER_SECONDS = 1e6
@@ -55,16 +55,16 @@ class Calls:
 
     def wait(self, done: Callable[[], object], timeout: float = math.inf) -> None:
         """Whatever makes `done` true must also wake the world. Raises `Ending`."""
-        world, began = self._world, time.monotonic()
+        world, began = self._world, awake()
         clock, cpu = began - world.busy_seconds, self._cpu()
         self._check_workers()
-        while not done() and (left := timeout - (time.monotonic() - began)) > 0:
+        while not done() and (left := timeout - (awake() - began)) > 0:
             world.woken.wait(min(left, _LOOK_SECONDS))
             world.woken.clear()
             world.check()
             self._beat()
             self._check_workers()
-            now, used = time.monotonic() - world.busy_seconds, self._cpu()
+            now, used = awake() - world.busy_seconds, self._cpu()
             self._waited, clock = self._waited + now - clock, now
             self._computed, cpu = self._computed + used - cpu, used
             # The policy chose the arguments, so neither earns it a retry.

@@ -2,7 +2,6 @@
 
 import contextlib
 import threading
-import time
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
@@ -11,6 +10,7 @@ from numpy.typing import NDArray
 
 from dimos_runtime.blueprint.ending import Ending
 from dimos_runtime.blueprint.link import Readings, WorldLink
+from dimos_runtime.wire.clock import awake
 from dimos_runtime.wire.frame import Frame
 from dimos_runtime.wire.spec import WorldSpec
 
@@ -95,7 +95,7 @@ class SharedWorld:
         """Sole use of the world and the recording."""
         with self._lock:
             self.check()
-            began = time.monotonic()
+            began = awake()
             self.turns += 1
             try:
                 yield
@@ -106,7 +106,7 @@ class SharedWorld:
                 raise
             finally:
                 self.turns -= 1
-                self.busy_seconds += 0 if self.turns else time.monotonic() - began
+                self.busy_seconds += 0 if self.turns else awake() - began
 
     def check(self) -> None:
         if (halt := self._halt) is not None:

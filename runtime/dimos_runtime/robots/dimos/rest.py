@@ -5,6 +5,8 @@ import threading
 import time
 from collections.abc import Callable
 
+from dimos_runtime.wire.clock import awake
+
 _MOST_SECONDS = 4.0
 _MOST_MISSES = 2
 # Zenoh may hold a message back for a millisecond, to batch it.
@@ -30,14 +32,14 @@ class Rest:
     def wait(self) -> None:
         if self._misses >= _MOST_MISSES:
             return
-        watcher, deadline = str(threading.get_native_id()), time.monotonic() + _MOST_SECONDS
+        watcher, deadline = str(threading.get_native_id()), awake() + _MOST_SECONDS
         self._watchers.add(watcher)
         try:
             before = None
             while (now := self._look()) is None or now != before:
                 if self._world_is_busy():
-                    deadline = time.monotonic() + _MOST_SECONDS
-                if time.monotonic() > deadline:
+                    deadline = awake() + _MOST_SECONDS
+                if awake() > deadline:
                     return self._miss()
                 before = now
                 time.sleep(_STILL_SECONDS)
