@@ -103,6 +103,8 @@ class RunDirectory:
         self.write(".", {name: b"".join(row.model_dump_json().encode() + b"\n" for row in rows)})
 
     def write_record(self, record: RunRecord) -> None:
+        published = record.model_dump(mode="json", exclude={"explorations", "policies"})
+        self.journal.add("run", "published", published)
         self.write(".", {RUN_FILE: dump_record(record)})
 
     def log(self, text: str) -> None:
