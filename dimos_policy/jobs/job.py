@@ -9,6 +9,10 @@ from dimos_policy.errors import InfrastructureError
 RETRIES = 2
 
 
+class CodeChanged(InfrastructureError):
+    """A process loaded a file that has changed under the run. It ends the run, and is not retried."""
+
+
 @dataclass(frozen=True)
 class JobResult:
     row: Any
