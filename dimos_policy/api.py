@@ -18,6 +18,7 @@ from dimos_policy.review.verify import Verification, verify_run
 from dimos_policy.seeds import parse_seeds
 from dimos_policy.store.records import Isolation, RunRecord
 from dimos_policy.store.run_directory import RUN_FILE
+from dimos_policy.text import user_path
 
 __all__ = [
     "Comparison",
@@ -73,7 +74,7 @@ def evaluate(
         ray=ray,
         resume=resume,
     )
-    request = Request(str(target), Path(output), agent, agent_settings or {}, values, conditions)
+    request = Request(str(target), user_path(output), agent, agent_settings or {}, values, conditions)
     return _published(run_evaluation(request, _progress(quiet), add_report), output)
 
 
@@ -88,11 +89,11 @@ def freeze_file(
     isolation: Isolation = "sandbox",
 ) -> Path:
     """`freeze`. Returns the artifact's folder."""
-    files, conditions = [Path(each) for each in data], make_settings(isolation=isolation)
+    files, conditions = [user_path(each) for each in data], make_settings(isolation=isolation)
     freezing.freeze_file(
-        Path(file), benchmark, task, Path(output), data=files, config=config, settings=conditions
+        user_path(file), benchmark, task, user_path(output), data=files, config=config, settings=conditions
     )
-    return Path(output).expanduser()
+    return user_path(output)
 
 
 def replay(
@@ -116,7 +117,7 @@ def replay(
     """Score an artifact, a run's policies or a folder of them. The rest is as for `evaluate`."""
     record = replay_policies(
         _path(policies),
-        Path(output),
+        user_path(output),
         _seeds(seeds),
         make_settings(
             workers=workers, timeout=timeout, isolation=isolation, clock=clock, ray=ray, resume=resume
@@ -165,7 +166,7 @@ def report(
     """Write the page, by default as the run's `report.html`. Each of `videos` is "TASK:SEEDS"."""
     path, _ = write_report(
         load_run(_path(run)),
-        None if output is None else Path(output),
+        None if output is None else user_path(output),
         make_settings(workers=workers),
         _progress(quiet),
         videos=_list(videos),
@@ -185,13 +186,13 @@ def _published(record: RunRecord, output: PathLike) -> Run:
         raise InfrastructureError(
             f"The run in {output} failed. {record.error}\nWith resume=True, the same call redoes only what was lost."
         )
-    folder = Path(output).expanduser()
+    folder = user_path(output)
     # A single case keeps no run.json.
     return load_run(folder) if (folder / RUN_FILE).is_file() else Run(folder, record)
 
 
 def _path(run: Run | PathLike) -> Path:
-    return run.path if isinstance(run, Run) else Path(run).expanduser()
+    return run.path if isinstance(run, Run) else user_path(run)
 
 
 def _list(names: str | Sequence[str]) -> list[str]:

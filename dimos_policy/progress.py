@@ -4,7 +4,7 @@ import itertools
 import re
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -30,7 +30,8 @@ class LineProgress(Progress):
     """Plain lines on stderr, for a log or a notebook."""
 
     def __call__(self, message: object) -> None:
-        print(printable(message), file=sys.stderr, flush=True)
+        with suppress(OSError):  # Its reader may have gone.
+            print(printable(message), file=sys.stderr, flush=True)
 
     @contextmanager
     def bar(self, label: str, total: int, done: int = 0) -> Iterator[Callable[[], None]]:

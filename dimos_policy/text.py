@@ -1,8 +1,10 @@
 """Reading the files that people type: specifications, policies and cells."""
 
 import codecs
+import errno
 import json
 import math
+import os
 import re
 import stat
 from pathlib import Path
@@ -26,12 +28,31 @@ _JSON_TOKEN = re.compile(
 )
 
 
+def user_path(path: str | os.PathLike[str]) -> Path:
+    """With `~` expanded. It need not exist, but one that could never be opened is refused."""
+    typed = os.fspath(path)
+    try:
+        expanded = Path(typed).expanduser()
+        expanded.stat()
+    except RuntimeError:
+        raise Refused(
+            f"{typed}: no home folder is known for {typed.partition('/')[0]}. Give the full path, or ./{typed} "
+            "if the ~ is part of a name."
+        ) from None
+    except ValueError as error:
+        raise Refused(f"{typed!r:.200} is not a path: {error}.") from None
+    except OSError as error:
+        if error.errno in (errno.ELOOP, errno.ENAMETOOLONG):
+            raise Refused(f"{typed:.200}: {error.strerror}. Name another path.") from None
+    return expanded
+
+
 def read_text(path: Path, *, what: str, max_bytes: int) -> str:
     """The file's text, with `\\n` line ends and no byte-order mark. `what` names it, as in "policy file".
 
     A coding line is obeyed and then made to say `utf-8`, so that the text may be stored as UTF-8.
     """
-    data = _read_bytes(path, what, max_bytes)
+    data = _read_bytes(user_path(path), what, max_bytes)
     data, encoding = _encoding(data)
     try:
         text = _unix_lines(data.decode(encoding))

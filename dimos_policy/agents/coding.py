@@ -12,7 +12,7 @@ from dimos_policy.agents.pi.on_cases import PiOnCases
 from dimos_policy.agents.setting_types import Names
 from dimos_policy.errors import Refused
 from dimos_policy.store.steps import Content
-from dimos_policy.text import read_text
+from dimos_policy.text import read_text, user_path
 
 _SKILL_FILE = "SKILL.md"
 _DESCRIPTION = re.compile(r"\A---\n(?:.*\n)*?description:[ \t>|-]*(.*(?:\n[ \t]+.*)*)")
@@ -47,7 +47,7 @@ class CodingPi(PiOnCases):
         return Prompt(system, [*scene.images(), *instruction]), kit.tools
 
     def _documents(self) -> dict[str, Path]:
-        paths = [Path(each).expanduser().resolve() for each in self.skills]
+        paths = [user_path(each).resolve() for each in self.skills]
         paths = [path.parent if path.name == _SKILL_FILE else path for path in paths]
         if len({path.name for path in paths}) < len(paths):
             raise Refused("skills: two of them have the same name. Rename one.")

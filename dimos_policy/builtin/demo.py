@@ -1,18 +1,27 @@
 """The whole loop with no key and no Node: a scripted agent on `tabletop`'s first task."""
 
 import itertools
+import re
 from pathlib import Path
 
 from dimos_policy.evaluations.run import Request
 from dimos_policy.evaluations.settings import RunSettings
-from dimos_policy.store.run_directory import partial_of
+from dimos_policy.store.run_directory import JOURNAL_FILE, partial_of, read_run_record
 
 
 def demo_request(output: Path | None, settings: RunSettings) -> Request:
     cells = Path(__file__).with_name("demo_cells.txt")
-    return Request(
-        "tabletop", output or _unused_output(), "script", {"cells": cells}, {"tasks": "lift"}, settings
-    )
+    output = output or (_latest_output() if settings.resume else None) or _unused_output()
+    return Request("tabletop", output, "script", {"cells": cells}, {"tasks": "lift"}, settings)
+
+
+def _latest_output() -> Path | None:
+    """Of the demos that were not completed, or else of all."""
+    folders = [journal.parent for journal in Path("runs").glob(f"demo*/{JOURNAL_FILE}")]
+    demos = [folder for folder in folders if re.fullmatch(r"demo(-\d+)?(\.partial)?", folder.name)]
+    unfinished = [each for each in demos if each.suffix or read_run_record(each).status != "completed"]
+    latest = max(unfinished or demos, key=lambda each: (each / JOURNAL_FILE).stat().st_mtime, default=None)
+    return latest and latest.with_suffix("")
 
 
 def _unused_output() -> Path:

@@ -1,13 +1,14 @@
 """The commands, and the exit codes."""
 
 import importlib
-import io
 import signal
 import sys
 from typing import Annotated
 
 import typer
 
+from dimos_policy.cli.command import Command, with_user_paths
+from dimos_policy.cli.terminal import open_streams
 from dimos_policy.errors import InfrastructureError, Refused
 
 # The module that registers each command. Only that is imported, so that a small command starts fast.
@@ -29,6 +30,10 @@ def build_app(command: str | None = None) -> typer.Typer:
     app.callback()(_root)
     for name in [_MODULES[command]] if command in _MODULES else dict.fromkeys(_MODULES.values()):
         importlib.import_module(f"dimos_policy.cli.{name}").register(app)
+    for group in (app, *(each.typer_instance for each in app.registered_groups if each.typer_instance)):
+        for each in group.registered_commands:
+            assert each.callback is not None
+            each.cls, each.callback = Command, with_user_paths(each.callback)
     return app
 
 
@@ -52,9 +57,7 @@ def _root(
 
 
 def main() -> None:
-    # JSON is UTF-8 in any locale, and a path or an agent's words may hold characters that the locale lacks.
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    open_streams()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _interrupt)
     try:

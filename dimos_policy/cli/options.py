@@ -13,7 +13,9 @@ from dimos_policy.seeds import parse_seeds
 Output = Annotated[
     Path, typer.Option(metavar="DIR", help="Where the result goes. It must be absent or empty.")
 ]
-Seeds = Annotated[str | None, typer.Option(help='Seeds to score, as in "0-49" or "1,2,5-9".')]
+Seeds = Annotated[
+    list[str] | None, typer.Option(help='Seeds to score, as in "0-49" or "1,2,5-9". May be repeated.')
+]
 Workers = Annotated[
     int | None, typer.Option(help="Episodes at once. By default, what cores and memory allow.")
 ]
@@ -52,9 +54,9 @@ BaseUrl = Annotated[str | None, typer.Option("--agent.base-url", help="The provi
 _EVALUATION = "evaluation."
 
 
-def read_seeds(text: str | None) -> tuple[int, ...] | None:
+def read_seeds(texts: Sequence[str] | None) -> tuple[int, ...] | None:
     try:
-        return None if text is None else parse_seeds(text)
+        return parse_seeds(texts) if texts else None
     except ValueError as error:
         raise Refused(f"--seeds: {error}") from None
 

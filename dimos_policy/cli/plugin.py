@@ -50,7 +50,9 @@ def check(
     task: Annotated[
         list[str] | None, typer.Option(metavar="GLOB", help="By default, all that a run takes.")
     ] = None,
-    seeds: Annotated[str | None, typer.Option(help='In place of the held-out seeds, as in "0-4".')] = None,
+    seeds: Annotated[
+        list[str] | None, typer.Option(help='In place of the held-out seeds, as in "0-4".')
+    ] = None,
     settings: options.Settings = None,
     workers: Annotated[int | None, typer.Option(help="Tasks at once.")] = None,
     isolation: options.Isolation = None,

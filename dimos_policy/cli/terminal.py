@@ -1,9 +1,14 @@
-"""What goes to stderr: progress, as bars on a terminal and plain lines elsewhere, and what plugins print."""
+"""The standard streams, and what goes to stderr: progress, as bars or plain lines, and what plugins print."""
 
+import errno
+import io
+import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, redirect_stdout
+from typing import Any
 
+from dimos_policy.errors import InfrastructureError
 from dimos_policy.progress import LineProgress, Progress
 
 
@@ -24,6 +29,32 @@ class _Bars(LineProgress):
         with progress.Progress(label, *columns, console=screen, redirect_stdout=False) as bars:
             task = bars.add_task(label, total=total, completed=done)
             yield lambda: bars.advance(task)
+
+
+class _Outlet(io.FileIO):
+    """What nobody is left to read is dropped: the reader of a pipe may go, and so may a terminal."""
+
+    def write(self, data: Any) -> int:
+        try:
+            return super().write(data)
+        except OSError as error:
+            # A result that a full disk would not take is a failure. A line of progress is not.
+            if self.fileno() == 1 and error.errno not in (errno.EPIPE, errno.EIO):
+                os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Python flushes again as it exits.
+                raise InfrastructureError(f"The result could not be printed: {error.strerror}.") from None
+            return len(data)
+
+
+def open_streams() -> None:
+    """Make stdout and stderr UTF-8, as JSON is in any locale, and unable to end a run by closing."""
+    # If one was closed from the start, the next file to be opened would take its number, and its output.
+    while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(spare, True)
+    os.close(spare)
+    outlets = (io.BufferedWriter(_Outlet(number, "w", closefd=False)) for number in (1, 2))
+    sys.stdout, sys.stderr = (
+        io.TextIOWrapper(each, "utf-8", "backslashreplace", line_buffering=True) for each in outlets
+    )
 
 
 def progress_for(quiet: bool) -> Progress:

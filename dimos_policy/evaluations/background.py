@@ -38,7 +38,7 @@ class BackgroundRun:
     """All that a client reads is in `OUTPUT.repl`, beside the run. The run holds a lock there while it lives."""
 
     def __init__(self, output: Path) -> None:
-        self.output = output.expanduser().resolve()
+        self.output = output.resolve()
         self.folder = self.output.parent / f"{self.output.name}.repl"
         self._session, self._lock = self.folder / "session.json", self.folder / "lock"
         self._stdout, self._stderr = self.folder / "stdout.log", self.folder / "stderr.log"

@@ -12,6 +12,7 @@ from dimos_policy.errors import Refused
 from dimos_policy.store.files import dump_record, read_record, sync_folder, write_files
 from dimos_policy.store.journal import Journal
 from dimos_policy.store.records import Record, RunRecord
+from dimos_policy.text import user_path
 
 RUN_FILE = "run.json"
 EPISODES_FILE = "episodes.jsonl"
@@ -33,7 +34,7 @@ def partial_of(output: Path) -> Path:
 
 def check_output(output: Path, resume: bool = False) -> Path:
     """The absolute path of an output that can be written. Nothing is created."""
-    path = output.expanduser().resolve()
+    path = user_path(output).resolve()
     try:
         if path.exists() and not path.is_dir():
             raise Refused(f"--output {output} is a file. Name a new or empty directory.")

@@ -13,7 +13,7 @@ from dimos_policy.evaluations.cases.images import read_image
 from dimos_policy.evaluations.cases.recording import time_span
 from dimos_policy.store.records import Record
 from dimos_policy.store.steps import Content
-from dimos_policy.text import read_json
+from dimos_policy.text import read_json, user_path
 from dimos_scorers.graders.parsing import ANSWER_MARKER, integer_answer
 
 CASE_NAME = "case"
@@ -145,7 +145,7 @@ def to_case(file: CaseFile, folder: Path, source: str, name: str) -> EvalCase:
     _check_kinds(file, source)
     task, environment, inputs = file.task, None, list[Content]()
     if isinstance(file.source, FrozenMemory):
-        time_span(folder / Path(file.source.recording).expanduser(), f"{source}: source.recording")
+        time_span(folder / user_path(file.source.recording), f"{source}: source.recording")
         environment = Dataset(file.source.recording, progress=file.source.progress)
     if isinstance(task, MultimodalPrompt):
         for index, part in enumerate(task.parts):

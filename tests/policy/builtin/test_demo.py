@@ -47,5 +47,6 @@ def test_printed_command_replays_the_run(demo):
     printed = next(line for line in done.stdout.splitlines() if line.startswith("Replay:"))
     arguments = shlex.split(printed)[2:]
     assert arguments[arguments.index("--seeds") + 1] == "100-199"
-    replayed = json.loads(command(*arguments, "--seeds", "100-103", "--json", cwd=folder).stdout)
+    arguments[arguments.index("--seeds") + 1] = "100-103"
+    replayed = json.loads(command(*arguments, "--json", cwd=folder).stdout)
     assert (replayed["kind"], replayed["score"]["episodes"], replayed["drift"]) == ("replay", 4, [])

@@ -1,0 +1,45 @@
+"""What every command does with its arguments before it runs."""
+
+import copy
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from typer.core import TyperCommand, TyperOption
+
+from dimos_policy.errors import Refused
+from dimos_policy.text import user_path
+
+
+class Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Refuses two values for a flag that takes one, of which Typer would keep the last."""
+        parser, singles = self.make_parser(ctx), {}
+        for option in self.params:
+            if isinstance(option, TyperOption) and not option.multiple:
+                singles[option.name] = repeatable = copy.copy(option)
+                repeatable.multiple = True
+                repeatable.add_to_parser(parser, ctx)
+        for name, values in parser.parse_args(list(args))[0].items():
+            if name in singles and len(set(values)) > 1:
+                listed = " and ".join(map(repr, dict.fromkeys(values)))
+                raise Refused(
+                    f"{singles[name].opts[0]} takes one value, and is given {listed:.200}. Keep one."
+                )
+        return super().parse_args(ctx, args)
+
+
+def with_user_paths(command: Callable[..., Any]) -> Callable[..., Any]:
+    """The same command, with each path passed through `user_path`."""
+
+    def checked(value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(checked, value))
+        return user_path(value) if isinstance(value, Path) else value
+
+    @functools.wraps(command)
+    def run(**arguments: Any) -> Any:
+        return command(**{name: checked(value) for name, value in arguments.items()})
+
+    return run
