@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import dataclasses
+import functools
 import itertools
 import json
 import math
@@ -27,6 +28,7 @@ from dimos_policy.evaluations.flow import Services
 from dimos_policy.evaluations.own_bus import find_bus, imports_dimos
 from dimos_policy.evaluations.settings import AgentLimits
 from dimos_policy.evaluations.surveyed import survey_tasks
+from dimos_policy.evaluations.unrendered import UnrenderedTrial
 from dimos_policy.explore.assignment import MAX_TRIALS, Assignment
 from dimos_policy.explore.budget import TrialBudget
 from dimos_policy.explore.exploration import explore
@@ -35,7 +37,8 @@ from dimos_policy.store.artifact import SOURCE, Artifact, load_artifact
 from dimos_policy.store.files import sha256
 from dimos_policy.store.records import ARTIFACT_FOLDER, EpisodeRow, task_folder
 from dimos_policy.store.run_directory import RunDirectory
-from dimos_runtime import TrialRun
+from dimos_runtime import TrialOutcome, TrialRun
+from dimos_runtime.client.trial import LOG_FILE, MEMORY_FILE
 
 _NO_BENCHMARK = Benchmark(name="none", world="dimos_scorers.worlds.empty:Empty", tasks=["exploration"])
 
@@ -101,6 +104,8 @@ class FreeRuntime:
                     f"submit_debug_trial returned a {type(trial).__name__}. Return a TrialRun, such as the "
                     "`trial` of what execute() returns."
                 )
+            if isinstance(trial, UnrenderedTrial):
+                trial.render()
             return trial
 
         assignment = Assignment(
@@ -172,8 +177,21 @@ class FreeRuntime:
                 self._directory.journal.add("execution", key, row.model_dump(mode="json"))
             if row.status == "infrastructure_error":
                 self.losses.append(str(row.error))
-            trial = as_trial(f"execution-{number}", row, stage, self._directory.path / folder, self._services)
+        trial = self._unrendered(f"execution-{number}", row, stage, self._directory.path / folder)
+        if scope:  # The callback may hand its folder to the agent in any way.
+            trial.render()
         return PolicyExecution(**vars(trial.outcome), trial=trial)
+
+    def _unrendered(self, run_id: str, row: EpisodeRow, task: Task, folder: Path) -> UnrenderedTrial:
+        @functools.cache
+        def render() -> None:
+            with self._noting_losses():
+                as_trial(run_id, row, task, folder, self._services)
+
+        outcome = TrialOutcome(row.success, row.reward, row.status, row.error, row.duration_seconds)
+        trial = UnrenderedTrial(run_id, outcome, folder, folder / LOG_FILE, folder / MEMORY_FILE)
+        trial.render = render
+        return trial
 
     def _run(self, episode: Episode, timeout_s: float, folder: str, attach: bool) -> EpisodeRow:
         bus = find_bus(timeout_s) if attach else None
