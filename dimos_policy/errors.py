@@ -21,6 +21,13 @@ class InfrastructureError(Exception):
         self.log = log
 
 
+class ResourceShortage(InfrastructureError):
+    """The machine lacks disk or memory, or has too low a limit. A job that meets this is not retried.
+
+    Waiting seldom mends it, and a policy may have had a part in it.
+    """
+
+
 def unknown(kind: str, name: object, valid: Iterable[str]) -> Refused:
     """The refusal of a wrong name, with the nearest right one and the choices."""
     names = list(valid)

@@ -3,25 +3,27 @@
 import contextlib
 import math
 import os
-import shutil
 import signal
 import socket
 from dataclasses import dataclass
 from pathlib import Path
 
+from dimos_policy.episode.machine import check_room
 from dimos_policy.episode.rules import KEPT_OUTPUT_BYTES, MAX_OUTPUT_BYTES
 from dimos_policy.episode.sandbox import Sandbox
 from dimos_policy.episode.scratch import over_quota
 from dimos_policy.episode.stage import Report, Stage
-from dimos_policy.errors import InfrastructureError
+from dimos_policy.errors import InfrastructureError, ResourceShortage
+from dimos_policy.jobs.resources import oom_kills, usable_memory
 from dimos_policy.jobs.shelf import warm
 from dimos_policy.jobs.template import Child, Template, read_output
 from dimos_policy.store.artifact import Artifact
 from dimos_runtime.client.trial import Status
+from dimos_runtime.guest.confinement import MAX_MEMORY_BYTES
+from dimos_runtime.process.lifetime import remove_tree
 from dimos_runtime.wire.clock import awake
 
 _POLL_SECONDS = 0.05
-_FULL_DISK_BYTES = 64 << 10
 # A fixed list, since a template imports these unconfined. Other imports work too, and are paid per episode.
 _PRELOADABLE = """
     numpy.linalg numpy.fft PIL.Image scipy.cluster.hierarchy scipy.interpolate scipy.linalg scipy.ndimage
@@ -60,6 +62,7 @@ def run_policy(
         "memory": str(stage.memory_path),
         "cpu_seconds": math.ceil(timeout_s) + 2,
     }
+    memory, earlier_kills = usable_memory(), oom_kills()
     started, their_started = socket.socketpair()
     with started:
         with their_started:
@@ -68,14 +71,16 @@ def run_policy(
             _await_start(process, started, stage)
             stage.world.start_clock()
             fault = _watch(process, stage, scratch, timeout_s)
+            killed = not process.alive and oom_kills() > earlier_kills
             exit_code, cpu_seconds = process.stop()
-            report = stage.end()
             # A cap that was passed between two looks counts all the same.
-            fault = (
-                fault or _passed_cap(process, scratch, cpu_seconds, timeout_s) or _judge(report, exit_code)
-            )
-            if fault and shutil.disk_usage(folder).free < _FULL_DISK_BYTES and not over_quota(scratch):
-                raise InfrastructureError("The disk that holds temporary files is full.")
+            fault = fault or _passed_cap(process, scratch, cpu_seconds, timeout_s)
+            remove_tree(scratch)
+            if fault is None:
+                check_room(folder)
+                fault = _out_of_memory(memory) if killed and exit_code == -signal.SIGKILL else None
+            report = stage.end()
+            fault = fault or _judge(report, exit_code)
             return PolicyRun(fault, report, read_output(process.output, KEPT_OUTPUT_BYTES))
 
 
@@ -91,13 +96,28 @@ def _await_start(process: Child, started: socket.socket, stage: Stage) -> None:
 
 
 def _watch(process: Child, stage: Stage, scratch: Path, timeout_s: float) -> Fault | None:
-    while stage.report(_POLL_SECONDS) is None:
-        cpu_seconds = process.cpu_seconds()
-        if cpu_seconds is None or stage.world.ran_out:
-            break
-        if fault := _passed_cap(process, scratch, cpu_seconds, timeout_s):
+    try:
+        while stage.report(_POLL_SECONDS) is None:
+            cpu_seconds = process.cpu_seconds()
+            if cpu_seconds is None or stage.world.ran_out:
+                break
+            if fault := _passed_cap(process, scratch, cpu_seconds, timeout_s):
+                return fault
+    except InfrastructureError:
+        # A policy that fills the disk between two looks takes the recording, and the blueprint, with it.
+        if fault := _passed_cap(process, scratch, 0, timeout_s):
+            stage.abandon("broke_rule", fault[1])
             return fault
+        raise
     return None
+
+
+def _out_of_memory(usable_at_start: int) -> Fault:
+    """The kernel killed it. Where a policy could bring that about alone, it must be final."""
+    fix = "Lower --workers, or use a machine with more."
+    if usable_at_start > MAX_MEMORY_BYTES:
+        raise ResourceShortage(f"Other processes used up the machine's memory. {fix}")
+    return "policy_error", f"The policy was killed as the machine ran out of memory. {fix}"
 
 
 def _passed_cap(process: Child, scratch: Path, cpu_seconds: float, timeout_s: float) -> Fault | None:

@@ -10,7 +10,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from dimos_policy.episode.rules import MAX_RECORDED_BYTES, max_calls, patience_s, skill_cpu_s
+from dimos_policy.episode.machine import check_machine, check_room
+from dimos_policy.episode.rules import (
+    DEFAULT_TIMEOUT_S,
+    MAX_RECORDED_BYTES,
+    max_calls,
+    patience_s,
+    skill_cpu_s,
+)
 from dimos_policy.episode.task import Task
 from dimos_policy.episode.world import Verdict, WorldProcess, open_world
 from dimos_policy.errors import InfrastructureError
@@ -80,6 +87,11 @@ class Stage:
             pass
         return report
 
+    def abandon(self, reason: Reason, detail: str) -> None:
+        """Stop a blueprint that its client has left unable to report."""
+        self.blueprint.stop()
+        self._report = Report(reason, detail, [])
+
     def finish(self, settle: bool) -> Verdict:
         self.end()
         return self.world.finish(settle)
@@ -110,21 +122,23 @@ class Stage:
                 raise self._lost("died")
         elif cpu_seconds > self._cpu_limit + _CPU_MARGIN_S:
             # A skill is deep in compiled code, where the blueprint cannot stop it. That earns no retry.
-            self.blueprint.stop()
-            detail = f"The policy's skill calls used more than {self._cpu_limit:g} s of CPU."
-            self._report = Report("timed_out", detail, [])
+            self.abandon(
+                "timed_out", f"The policy's skill calls used more than {self._cpu_limit:g} s of CPU."
+            )
         elif math.isfinite(self._cpu_limit) and cpu_seconds > self._last_cpu + _BUSY_S:
             self._last_heard, self._last_cpu = awake(), cpu_seconds
         elif awake() - self._last_heard > self.world.timeout_s + _SILENCE_MARGIN_S:
             raise self._lost(f"did not answer within {self.world.timeout_s:g} s")
 
     def _lost(self, what: str) -> InfrastructureError:
+        check_room(self.memory_path.parent)  # It ends if it cannot write its recording.
         return InfrastructureError(f"The blueprint {what}.", read_output(self.blueprint.output))
 
 
 @contextlib.contextmanager
 def open_stage(task: Task, seed: int, memory: Path, policy_timeout_s: float | None = None) -> Iterator[Stage]:
     """Record to `memory`. Without `policy_timeout_s` the client is not a policy, and may think for ever."""
+    check_machine(policy_timeout_s or DEFAULT_TIMEOUT_S, memory.parent)
     template = warm(task.blueprint_recipe())
     cpu_limit = math.inf if policy_timeout_s is None else skill_cpu_s(policy_timeout_s)
     with contextlib.ExitStack() as stack:

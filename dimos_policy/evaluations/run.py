@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from dimos_policy.episode.machine import refuse_unfit_machine
 from dimos_policy.errors import Refused
 from dimos_policy.evaluations.adapters.adapter import BenchmarkAdapter
 from dimos_policy.evaluations.adapters.flow import AdapterFlow
@@ -65,6 +66,8 @@ def _prepared(request: Request, progress: Progress) -> Iterator[tuple[Flow, Path
         )
     agent, limits = make_agent(request.agent, {**defaults, **request.agent_settings}, for_cases)
     output = check_output(request.output, request.settings.resume)
+    if not for_cases:  # A case checks as its tools are set up, since it may need none.
+        refuse_unfit_machine(request.settings.timeout)
     with (
         open_services(request.settings, progress, agent.secret_names()) as services,
         contextlib.closing(agent),

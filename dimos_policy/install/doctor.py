@@ -5,10 +5,12 @@ import platform
 from collections.abc import Callable
 from importlib.metadata import PackageNotFoundError, version
 
+from dimos_policy.episode.machine import machine_problem
 from dimos_policy.episode.sandbox import sandbox_problem
 from dimos_policy.errors import unknown
 from dimos_policy.evaluations.target import list_evaluations
 from dimos_policy.install.finding import Finding
+from dimos_policy.jobs.resources import usable_cores, usable_memory
 from dimos_runtime.guest import landlock
 
 COMPONENTS = ("pi", "libero", "dimos")
@@ -35,6 +37,7 @@ def examine() -> list[Finding]:
             ESSENTIAL,
             unconfined,
         ),
+        _resources(),
         _mujoco(),
     ]
     for name in COMPONENTS:
@@ -44,6 +47,15 @@ def examine() -> list[Finding]:
         for each in list_evaluations()
         if each.kind == "broken"
     ]
+
+
+def _resources() -> Finding:
+    if problem := machine_problem():
+        lack, _, fix = problem.partition(". ")
+        return Finding("resources", False, f"{lack}.", ESSENTIAL, fix)
+    return Finding(
+        "resources", True, f"cores: {usable_cores()}; free memory: {usable_memory() >> 20:,} MiB", ESSENTIAL
+    )
 
 
 def _mujoco() -> Finding:

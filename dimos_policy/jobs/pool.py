@@ -8,8 +8,8 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
-from dimos_policy.errors import InfrastructureError
-from dimos_policy.jobs.job import Finished, Job
+from dimos_policy.errors import InfrastructureError, ResourceShortage
+from dimos_policy.jobs.job import CodeChanged, Finished, Job
 from dimos_policy.jobs.resources import usable_cores, usable_memory
 from dimos_policy.jobs.worker import Worker
 
@@ -130,9 +130,11 @@ class Pool:
                     raise trouble
                 assert seat.worker is not None
                 result = Finished(ticket.job, seat.worker.run(ticket.job), ticket.failures)
+            except CodeChanged as error:
+                result = error
             except InfrastructureError as error:
                 ticket.failures.append(error)
-                if len(ticket.failures) <= ticket.job.retries:
+                if len(ticket.failures) <= ticket.job.retries and not isinstance(error, ResourceShortage):
                     self._put_back(ticket)
                     continue
                 result = Finished(ticket.job, None, ticket.failures)

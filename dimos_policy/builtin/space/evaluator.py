@@ -12,10 +12,10 @@ from typing import Any
 
 from dimos_policy.builtin.space import bridge
 from dimos_policy.builtin.space.questions import DATA_PREFIX
-from dimos_policy.episode.scratch import temporary_folder
 from dimos_policy.errors import InfrastructureError, Refused
 from dimos_policy.evaluations.adapters.adapter import BenchmarkReply
 from dimos_policy.jobs.environment import trusted_environment
+from dimos_policy.jobs.folders import swept_folder
 from dimos_policy.jobs.resources import usable_cores
 from dimos_policy.jobs.template import read_output
 from dimos_policy.store.steps import Content, Image
@@ -59,7 +59,7 @@ def run_space(
     files = {**code, bridge.QUESTIONS: json.dumps(rows).encode()}
     if replies is not None:
         files[bridge.REPLIES] = json.dumps([_for_space(reply) for reply in replies]).encode()
-    with temporary_folder() as folder:
+    with swept_folder() as folder:
         for name, data in files.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(data)

@@ -10,7 +10,6 @@ from typing import Any
 
 from dimos_policy.agents.case_agent import Kind, Kit
 from dimos_policy.episode.sandbox import Sandbox
-from dimos_policy.episode.scratch import temporary_folder
 from dimos_policy.episode.stage import open_stage
 from dimos_policy.episode.world import Verdict
 from dimos_policy.evaluations.cases import guides
@@ -21,6 +20,7 @@ from dimos_policy.evaluations.cases.prepared import Prepared
 from dimos_policy.evaluations.cases.shell import Shell
 from dimos_policy.evaluations.cases.skills import method_tools, modules_task, skill_tools
 from dimos_policy.explore.repl import Repl
+from dimos_policy.jobs.folders import swept_folder
 from dimos_policy.store.action_log import ACTION_LOG
 from dimos_policy.store.steps import Image
 from dimos_runtime.client.trial import MEMORY_FILE
@@ -100,7 +100,7 @@ class OpenScene:
     @functools.cached_property
     def _robot(self) -> LiveRobot:
         prepared, sim = self._prepared, self._prepared.case.environment
-        folder = self._world.enter_context(temporary_folder())
+        folder = self._world.enter_context(swept_folder())
         if prepared.task and isinstance(sim, Sim):
             task, seed = prepared.task, sim.seed
         else:

@@ -8,7 +8,6 @@ import shlex
 import shutil
 import stat
 import sys
-import tempfile
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -18,12 +17,14 @@ import psutil
 
 import dimos_runtime
 from dimos_policy.agents.agent import TIME_IS_UP, Tool, ToolResult
+from dimos_policy.episode.machine import check_machine, check_room
 from dimos_policy.episode.sandbox import Sandbox
-from dimos_policy.episode.scratch import over_quota
+from dimos_policy.episode.scratch import over_quota, scratch_bytes
 from dimos_policy.errors import InfrastructureError, unknown
 from dimos_policy.evaluations.cases.live import Deadline
 from dimos_policy.explore.output import MAX_CHARACTERS, MAX_IMAGES
 from dimos_policy.explore.repl import DEFAULT_CELL_TIMEOUT_S, MAX_CELL_TIMEOUT_S
+from dimos_policy.jobs.folders import swept_folder
 from dimos_policy.jobs.template import Child, Template, read_output
 from dimos_policy.store.steps import Image
 from dimos_runtime.guest import skill_command
@@ -61,8 +62,10 @@ class Shell:
             raise InfrastructureError(
                 "The shell needs bash, in /usr/bin or /bin. Or --set tools=python_exec."
             )
-        self._folder = Path(tempfile.mkdtemp(prefix="dimos-policy-")).resolve()
-        self.shelf, self._scratch = self._folder / "shelf", self._folder / "scratch"
+        check_machine()
+        self._closing = contextlib.ExitStack()
+        folder = self._closing.enter_context(swept_folder())
+        self.shelf, self._scratch = folder / "shelf", folder / "scratch"
         self._skills, self._deadline = {tool.name: tool for tool in skills}, deadline
         self._images: list[Image] = []
         self._furnish()
@@ -74,15 +77,15 @@ class Shell:
         python = (os.path.realpath(sys.executable), os.path.join(sys.prefix, "pyvenv.cfg"))
         programs = (*_SYSTEM_PROGRAMS, *python, str(self.shelf))
         role = "dimos_runtime.guest.shell:ShellRole"
-        self._template = Template(sandbox.recipe("shell", role, {"bash": bash}, str(self._folder), programs))
+        self._template = Template(sandbox.recipe("shell", role, {"bash": bash}, programs=programs))
+        self._closing.callback(self._template.close)
 
     @property
     def tool(self) -> Tool:
         return Tool("bash", _DESCRIPTION, _PARAMETERS, self._call)
 
     def close(self) -> None:
-        self._template.close()
-        remove_tree(self._folder)
+        self._closing.close()
 
     def _furnish(self) -> None:
         for folder in (self._scratch, *(self.shelf / name for name in ("bin", "lib", "answers"))):
@@ -112,6 +115,7 @@ class Shell:
             status, _ = process.stop()
             printed = read_output(process.output, MAX_CHARACTERS - 200).rstrip()
         self._take_calls()  # Those of processes that were killed must not move the robot later.
+        check_room(self._scratch, scratch_bytes(self._scratch))
         note = f"[{stopped}]" if stopped else f"[Exit status {status}.]" if status else ""
         text = "\n".join(filter(None, [printed, note])) or "(no output)"
         return ToolResult([text, *self._images], bool(note))
