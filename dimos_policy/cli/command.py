@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from dimos_policy.text import user_path
 
 class Command(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        """Refuses two values for a flag that takes one, of which Typer would keep the last."""
+        """A flag's last value overrides earlier ones, as in most commands, but never in silence."""
         parser, singles = self.make_parser(ctx), {}
         for option in self.params:
             if isinstance(option, TyperOption) and not option.multiple:
@@ -23,10 +24,11 @@ class Command(TyperCommand):
                 repeatable.add_to_parser(parser, ctx)
         for name, values in parser.parse_args(list(args))[0].items():
             if name in singles and len(set(values)) > 1:
-                listed = " and ".join(map(repr, dict.fromkeys(values)))
-                raise Refused(
-                    f"{singles[name].opts[0]} takes one value, and is given {listed:.200}. Keep one."
-                )
+                flag, listed = singles[name].opts[0], " and ".join(map(repr, dict.fromkeys(values)))
+                problem = f"{flag} takes one value here, and is given {listed:.200}."
+                if name == "task":  # Other commands take several, so all were meant.
+                    raise Refused(f"{problem} Run the command once for each.")
+                print(f"{problem} The last is used.", file=sys.stderr)
         return super().parse_args(ctx, args)
 
 

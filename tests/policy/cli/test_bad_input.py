@@ -23,6 +23,7 @@ def script(tmp_path, monkeypatch):
         ("tabletop", ["--set", "max_trns=3"], "max_trns: unknown key. Choose from: cells, max_turns"),
         ("tabletop", ["--set", "max_turns=many"], "valid integer"),
         ("tabletop", ["--set", "max_turns"], "must be KEY=VALUE"),
+        ("tabletop", ["--agent", "pie"], "Did you mean 'pi'?"),
         ("tabletop", ["--seeds", "990-1001"], "overlaps debug_seeds (1000-1001).\nA held-out scene"),
         ("tabletop", ["--seeds", "9-3"], "--seeds: the range 9-3 runs backwards"),
         ("tabletop", ["--workers", "0"], "workers"),
@@ -172,9 +173,3 @@ def test_a_result_is_printed_as_utf8_in_any_locale(tmp_path):
         "plugin", "new", "mine", "--output", tmp_path / "é✅", env={"PYTHONIOENCODING": "ascii"}
     )
     assert "é✅" in written.stdout
-
-
-def test_unknown_agent_is_refused_with_the_nearest_name(tmp_path):
-    assert "Did you mean 'pi'?" in refusal(
-        "eval", "run", "tabletop", "--output", tmp_path / "run", "--agent", "pie"
-    )

@@ -31,26 +31,35 @@ def test_seeds_add_up_and_a_home_folder_is_expanded(tmp_path, monkeypatch, capsy
     same_twice = ["--workers", "1", "--workers=1", "--json", "--json"]
     capsys.readouterr()
     invoke("replay", "~/frozen", "--seeds", "1", "--seeds", "4-5", "--output", "~/run", *same_twice)
-    assert json.loads(capsys.readouterr().out)["score"]["episodes"] == 3
+    assert "takes one value" not in capsys.readouterr().err
     assert [row["seed"] for row in rows(tmp_path / "run")] == [1, 4, 5]
 
 
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("replay a --output b --output c", "--output takes one value, and is given 'b' and 'c'"),
         ("replay a --output b --seeds 1-3 --seeds 3", "given twice: 3"),
         ("plugin check tabletop --seeds 1-3 --seeds 3", "given twice: 3"),
-        ("freeze a --benchmark tabletop --output b --task lift --task=stack", "--task takes one value"),
-        ("eval run tabletop --output b --agent pi --agent.backend script", "--agent takes one value"),
-        ("eval run tabletop --output b --timeout 1 --timeout 2", "--timeout takes one value"),
-        ("report a --format csv --format latex", "--format takes one value"),
-        ("repl start tabletop --output a --output b", "--output takes one value"),
-        ("repl finish a --wait --no-wait", "--wait takes one value"),
+        ("freeze a --benchmark tabletop --output b --task lift --task=stack", "is given 'lift' and 'stack'"),
+        ("eval space --output b --task PTT_text --task MRT_vision", "Run the command once for each"),
     ],
 )
-def test_second_value_for_a_flag_that_takes_one_is_refused(line, message):
+def test_seeds_or_tasks_that_cannot_all_be_run_are_refused(line, message):
     assert message in refusal(*line.split())
+
+
+@pytest.mark.parametrize(
+    ("line", "note"),
+    [
+        ("replay a --output b --output c", "--output takes one value here, and is given 'b' and 'c'"),
+        ("eval run a --output b --agent pi --agent.backend script", "--agent takes one value here"),
+        ("repl finish a --wait --no-wait", "--wait takes one value here"),
+    ],
+)
+def test_value_that_a_later_one_overrides_is_named(line, note, capsys):
+    refusal(*line.split())  # There is no `a`.
+    assert note in (said := capsys.readouterr().err)
+    assert said.endswith("The last is used.\n")
 
 
 BAD_PATHS = {
