@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from statistics import NormalDist, fmean
+from statistics import NormalDist, fmean, harmonic_mean
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,13 +12,15 @@ Z95 = NormalDist().inv_cdf(0.975)
 Bounds = tuple[float, float]
 Count = tuple[int, int]
 """Successes and trials."""
+Group = tuple[float, float]
+"""The same, where repeats of one scene share a trial."""
 
 _PERMUTATIONS = 19_999
 _PRIOR_SPREAD = 0.25
 """Added to the observed and to the greatest possible spread, so that a few groups that agree prove little."""
 
 
-def wilson(successes: int, trials: int) -> Bounds:
+def wilson(successes: float, trials: int) -> Bounds:
     """The Wilson score interval of a binomial rate."""
     if not 0 <= successes <= trials or trials == 0:
         raise ValueError(f"{successes} successes in {trials} trials have no interval.")
@@ -27,25 +29,31 @@ def wilson(successes: int, trials: int) -> Bounds:
 
 def stratified_wilson(tasks: Sequence[Sequence[float]]) -> Bounds:
     """For the mean over fixed tasks. A task is its scenes, each with the share of its policies that succeeded."""
-    scenes = sum(map(len, tasks))
-    rate = sum(map(sum, tasks)) / scenes
+    size_of_each = even_size([len(values) for values in tasks])
+    scenes, rate = size_of_each * len(tasks), fmean(map(fmean, tasks))
     if min(map(len, tasks)) < 2:
         return _wilson(rate, scenes)
     # Wilson's imagined successes and failures, shared between the tasks, keep a variance of 0 from being believed.
     extra, squares = Z95**2 / 2 / len(tasks), 0.0
     for values in tasks:
         size, total = len(values) + 2 * extra, sum(values) + extra
-        squares += (sum(each**2 for each in values) + extra - total**2 / size) * len(values) / (size - 1)
+        variance = (sum(each**2 for each in values) + extra - total**2 / size) / (size - 1)
+        squares += variance * size_of_each**2 / len(values)
     centre = (rate * scenes + Z95**2 / 2) / (scenes + Z95**2)
     return _wilson(rate, scenes / min(1.0, squares / (scenes * centre * (1 - centre))))
 
 
-def clustered_wilson(groups: Sequence[Count]) -> Bounds:
+def even_size(sizes: Sequence[int]) -> float:
+    """The one number of scenes a task at which the mean over these tasks would be as certain as it is."""
+    return harmonic_mean(sizes) if len(set(sizes)) > 1 else sizes[0]
+
+
+def clustered_wilson(groups: Sequence[Group]) -> Bounds:
     """For the rate over new groups like these, whose trials are not independent. Groups of one give `wilson`."""
     return _clustered([groups])
 
 
-def repeated_wilson(tasks: Sequence[Sequence[Count]]) -> Bounds:
+def repeated_wilson(tasks: Sequence[Sequence[Group]]) -> Bounds:
     """For new explorations of fixed tasks. A task is the counts of its policies, of which it has two or more."""
     return _clustered(tasks)
 
@@ -148,7 +156,7 @@ def _wilson(rate: float, size: float) -> Bounds:
     return (0.0 if rate == 0 else low, 1.0 if rate == 1 else high)
 
 
-def _clustered(strata: Sequence[Sequence[Count]]) -> Bounds:
+def _clustered(strata: Sequence[Sequence[Group]]) -> Bounds:
     """Wilson's interval at the number of independent trials that would vary as much as these groups do."""
     groups = [group for stratum in strata for group in stratum]
     if not groups or not all(0 <= wins <= size and size for wins, size in groups):

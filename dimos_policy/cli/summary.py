@@ -11,10 +11,10 @@ from dimos_policy.cli.terminal import stray_prints_aside
 from dimos_policy.evaluations.adapters.records import BENCHMARK_FOLDER, MANIFEST_FILE, Manifest
 from dimos_policy.evaluations.settings import RunSettings
 from dimos_policy.progress import printable
-from dimos_policy.review.wording import REPORT_FILE, uncertainty_lines
+from dimos_policy.review.wording import REPORT_FILE, scene_marks, uncertainty_lines
 from dimos_policy.seeds import parse_seeds
 from dimos_policy.store.files import read_record
-from dimos_policy.store.records import RunRecord, TaskScore
+from dimos_policy.store.records import AGENT_MARKS, RunRecord, TaskScore
 from dimos_policy.store.results import RESULT_FILE, QuestionResult, SuiteSummary
 from dimos_policy.store.run_directory import partial_of
 
@@ -58,6 +58,10 @@ def summarise(record: RunRecord, output: Path) -> str:
         lines += [f"{item['label']}: {item['value']}" for item in record.report["summary"]] + [""]
     if record.protocol is not None and not record.protocol.official:
         lines.append(f"OFF-PROTOCOL: {'; '.join(record.protocol.departures)}")
+    scenes = scene_marks(record.solved_at_start, record.repeated_scenes)
+    lines += [f"{mark.label.upper()}: {mark.detail}" for mark in scenes]
+    if (record.agent or {}).get("unconfined"):
+        lines.append("UNCONFINED AGENT: its own code ran outside the sandbox, and could read the scorer.")
     if record.isolation != "sandbox":
         lines.append("NOT SANDBOXED: agent-written code ran with --isolation process.")
     lines += [f"Drift:   {line}" for line in record.drift]
@@ -122,7 +126,7 @@ def _score(score: TaskScore) -> str:
 def _agent(record: RunRecord) -> str:
     agent = record.agent or {}
     if "agents" in agent:
-        return "several" + "".join(f", some {mark}" for mark in ("scripted", "external") if agent.get(mark))
+        return "several" + "".join(f", some {mark}" for mark in AGENT_MARKS if agent.get(mark))
     if agent.get("scripted"):
         return f"{agent['name']} (scripted: no model was called)"
     if agent.get("external"):

@@ -1,25 +1,24 @@
 """One episode. A debug trial, a held-out episode and a replay are all this function."""
 
-import time
-
 from dimos_policy.episode.log import episode_log
 from dimos_policy.episode.policy import Fault, PolicyRun, policy_template, run_policy
 from dimos_policy.episode.sandbox import Sandbox
 from dimos_policy.episode.scratch import temporary_folder
 from dimos_policy.episode.stage import open_stage
 from dimos_policy.episode.task import Task
-from dimos_policy.episode.world import Verdict
+from dimos_policy.episode.world import SOLVED_AT_START, Verdict
 from dimos_policy.jobs.job import JobResult
 from dimos_policy.jobs.template import read_output
 from dimos_policy.store.action_log import ACTION_LOG
 from dimos_policy.store.artifact import Artifact
 from dimos_policy.store.files import sha256
 from dimos_runtime.client.trial import LOG_FILE, MEMORY_FILE
+from dimos_runtime.wire.clock import awake
 
 
 def run_episode(artifact: Artifact, task: Task, seed: int, sandbox: Sandbox, timeout_s: float) -> JobResult:
     """The row holds the measured fields of an `EpisodeRow`. Raises `InfrastructureError`."""
-    began = time.monotonic()
+    began = awake()
     template = policy_template(artifact, sandbox)
     with temporary_folder() as folder, open_stage(task, seed, folder / MEMORY_FILE, timeout_s) as stage:
         policy = run_policy(template, artifact, stage, folder, timeout_s)
@@ -29,19 +28,21 @@ def run_episode(artifact: Artifact, task: Task, seed: int, sandbox: Sandbox, tim
         success = verdict.success and fault is None
         steps, actions = len(verdict.log.actions), verdict.log.dump()
         departures = [*stage.world.spec.provenance.get("departures", ()), *clock_departures(task.clock)]
+        unproven = SOLVED_AT_START if verdict.solved_at_start else None
         row = {
             "status": fault[0] if fault else "completed",
             "success": success,
+            "solved_at_start": verdict.solved_at_start,
             "reward": verdict.reward,
             "steps": steps,
             "missed_ticks": verdict.missed_ticks,
-            "error": fault[1].replace(str(folder), "") if fault else None,
+            "error": fault[1].replace(str(folder), "") if fault else unproven,
             "initial_state_sha256": stage.world.initial_state_sha256,
             "final_state_sha256": verdict.final_state_sha256,
             "actions_sha256": sha256(actions),
             "departures": [str(each) for each in departures],
         }
-        ending = _ending(policy, fault, success, steps, stage.world.spec.horizon)
+        ending = _ending(policy, fault, verdict, steps, stage.world.spec.horizon)
         if verdict.missed_ticks:
             ending += f" {verdict.missed_ticks} ticks passed while the policy was thinking."
         log = episode_log(
@@ -49,7 +50,7 @@ def run_episode(artifact: Artifact, task: Task, seed: int, sandbox: Sandbox, tim
         )
         files = {ACTION_LOG: actions, LOG_FILE: log, MEMORY_FILE: stage.memory_path.read_bytes()}
         printed = read_output(stage.world.process.output, 4096)
-    return JobResult(row | {"duration_seconds": round(time.monotonic() - began, 4)}, files, printed)
+    return JobResult(row | {"duration_seconds": round(awake() - began, 4)}, files, printed)
 
 
 def clock_departures(clock: str) -> list[str]:
@@ -61,10 +62,12 @@ def _divergence(verdict: Verdict) -> Fault | None:
     return ("policy_error", "The policy's actions made the physics diverge.") if verdict.divergence else None
 
 
-def _ending(policy: PolicyRun, fault: Fault | None, success: bool, steps: int, horizon: int) -> str:
+def _ending(policy: PolicyRun, fault: Fault | None, verdict: Verdict, steps: int, horizon: int) -> str:
     if fault:
         what = "The policy timed out" if fault[0] == "timed_out" else "The policy failed with an error"
-    elif success:
+    elif verdict.solved_at_start:
+        what = "The goal was met at the start, which is no success"
+    elif verdict.success:
         what = "The task succeeded"
     elif policy.report.reason == "returned":
         what = "The policy returned and the world settled, without success"

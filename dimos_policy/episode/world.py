@@ -16,12 +16,17 @@ from dimos_runtime.wire.channel import Channel
 from dimos_runtime.wire.errors import Closed, Malformed
 from dimos_runtime.wire.spec import WorldSpec
 
+SOLVED_AT_START = "The goal is met at the start of this scene, so it proves nothing and is never a success."
+
 
 @dataclass(frozen=True)
 class Verdict:
     success: bool
+    solved_at_start: bool
+    """Whether the goal was met after the reset, or is met by doing nothing. Then `success` is False."""
     reward: float
     divergence: str | None
+    initial_state_sha256: str
     final_state_sha256: str
     log: ActionLog
     facts: dict[str, Any]
@@ -37,14 +42,12 @@ class SeedRefused(InfrastructureError):
 class WorldProcess:
     """A world that has been reset. `link` goes to a blueprint, or stays here for `ask`."""
 
-    def __init__(
-        self, process: Child, control: Channel, link: Channel, timeout_s: float, realtime: bool = False
-    ) -> None:
+    def __init__(self, process: Child, control: Channel, link: Channel, task: Task, seed: int) -> None:
         self.process = process
         self.link = link
-        self.timeout_s = timeout_s
-        self._control = control
-        self._realtime = realtime
+        self.timeout_s = task.call_timeout_s
+        self._control, self._task, self._seed = control, task, seed
+        self._realtime = task.clock == "realtime"
         start = self._exchange(control, None, "reset")
         if "refused" in start:
             raise SeedRefused("The world failed during a reset.", start["refused"])
@@ -70,7 +73,12 @@ class WorldProcess:
         verdict = self._exchange(self._control, {"settle": settle}, "final scoring")
         if verdict == "ran out":
             verdict = self._exchange(self._control, None, "final scoring")
-        return Verdict(log=ActionLog(verdict.pop("actions"), verdict.pop("held")), **verdict)
+        log = ActionLog(verdict.pop("actions"), verdict.pop("held"))
+        # A goal that must hold for some ticks does not show after the reset, but as a quick success.
+        if verdict.pop("quick") and not verdict["solved_at_start"]:
+            verdict["solved_at_start"] = bool(log.held.all()) or is_solved_at_start(self._task, self._seed)
+        verdict["success"] = verdict["success"] and not verdict["solved_at_start"]
+        return Verdict(log=log, initial_state_sha256=self.initial_state_sha256, **verdict)
 
     def lost(self, what: str) -> InfrastructureError:
         # A world that raised closes its sockets a moment before its traceback is whole.
@@ -100,6 +108,10 @@ def open_world(task: Task, seed: int) -> Iterator[WorldProcess]:
             descriptors = [their_control.fileno(), their_link.fileno()]
             process = template.fork({"seed": seed, "horizon": task.horizon, "clock": task.clock}, descriptors)
         stack.callback(process.close)
-        yield WorldProcess(
-            process, Channel(control), Channel(link), task.call_timeout_s, task.clock == "realtime"
-        )
+        yield WorldProcess(process, Channel(control), Channel(link), task, seed)
+
+
+def is_solved_at_start(task: Task, seed: int) -> bool:
+    """By an episode in which nothing is done: the world only settles."""
+    with open_world(task, seed) as world:
+        return world.finish(settle=True).solved_at_start

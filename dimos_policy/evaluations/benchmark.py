@@ -10,7 +10,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from dimos_policy.episode.source import locate
+from dimos_policy.episode.source import Source, locate
 from dimos_policy.episode.task import Task, interpreter
 from dimos_policy.errors import Refused, unknown
 from dimos_policy.seeds import parse_seeds
@@ -52,6 +52,10 @@ class Benchmark:
         for name in ("tasks", "private"):
             if isinstance(getattr(self, name), str):
                 raise TypeError(f"Benchmark.{name} must be a list, such as [{getattr(self, name)!r}].")
+        if isinstance(self.call_timeout_s, bool):
+            raise TypeError(
+                f"Benchmark.call_timeout_s must be a number of seconds, not {self.call_timeout_s}."
+            )
         for name in ("debug_seeds", "heldout_seeds"):
             try:
                 object.__setattr__(self, name, parse_seeds(getattr(self, name)))
@@ -95,12 +99,15 @@ def select_tasks(benchmark: Benchmark, patterns: Sequence[str], options: Mapping
     return [name for name in names if name in chosen] or names
 
 
+def locate_parts(benchmark: Benchmark) -> tuple[Source, Source]:
+    """Its world and its blueprint."""
+    beside = benchmark._home.parent if benchmark._home else None
+    return locate(benchmark.world, beside, "world"), locate(benchmark.blueprint, beside, "blueprint")
+
+
 def make_task(benchmark: Benchmark, name: str, options: Mapping[str, Any], horizon: int | None) -> Task:
     beside = benchmark._home.parent if benchmark._home else None
-    world, blueprint = (
-        locate(benchmark.world, beside, "world"),
-        locate(benchmark.blueprint, beside, "blueprint"),
-    )
+    world, blueprint = locate_parts(benchmark)
     pythons = [_python(python, beside) for python in (benchmark.world_python, benchmark.blueprint_python)]
     for python, what in zip(pythons, ("world", "blueprint"), strict=True):
         interpreter(python, what)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from dimos_policy.episode.log import telling_ticks
 from dimos_policy.episode.resimulate import take_snapshots
@@ -14,9 +15,9 @@ from dimos_policy.evaluations.flow import Services
 from dimos_policy.jobs.job import Finished, Job
 from dimos_policy.store.action_log import ACTION_LOG, load_action_log
 from dimos_policy.store.artifact import Artifact
-from dimos_policy.store.files import write_files
+from dimos_policy.store.files import parse_record, write_files
 from dimos_policy.store.records import EpisodeRow, Phase
-from dimos_policy.store.run_directory import EPISODES_FILE, RunDirectory
+from dimos_policy.store.run_directory import EPISODES_FILE, JOURNAL_FILE, RunDirectory
 from dimos_runtime import TrialOutcome, TrialRun
 from dimos_runtime.client.trial import LOG_FILE, MEMORY_FILE
 
@@ -112,15 +113,21 @@ def keep_files(finished: Finished, folder: str, directory: RunDirectory) -> None
 def write_episodes(directory: RunDirectory, tasks: Sequence[str]) -> list[EpisodeRow]:
     """`episodes.jsonl`, in an order that does not depend on which worker finished first."""
     order = {task: index for index, task in enumerate(tasks)}
-    rows = [EpisodeRow(**row) for row in directory.journal.all("episode").values()]
+    rows = [_parse_row(row, directory) for row in directory.journal.all("episode").values()]
     rows.sort(key=lambda row: (order[row.task], row.repeat, row.trial is None, row.trial or row.seed))
     directory.write_rows(EPISODES_FILE, rows)
     return rows
 
 
 def _finished_row(episode: Episode, directory: RunDirectory) -> EpisodeRow | None:
-    row = directory.journal.get("episode", episode.key)
-    return None if row is None or row["status"] == "infrastructure_error" else EpisodeRow(**row)
+    if (data := directory.journal.get("episode", episode.key)) is None:
+        return None
+    row = _parse_row(data, directory)
+    return None if row.status == "infrastructure_error" else row
+
+
+def _parse_row(data: Any, directory: RunDirectory) -> EpisodeRow:
+    return parse_record(directory.path / JOURNAL_FILE, data, EpisodeRow)
 
 
 def _record_episode(episode: Episode, finished: Finished | None, directory: RunDirectory) -> EpisodeRow:

@@ -4,27 +4,30 @@ import json
 from collections.abc import Mapping
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from dimos_policy.errors import Refused, invalid
 from dimos_policy.evaluations.benchmark import Benchmark
 from dimos_policy.explore.assignment import MAX_TRIALS
 from dimos_policy.seeds import Seeds, format_seeds
+from dimos_policy.store.records import Settings
+
+MOST_TRIALS = 100
 
 _Globs = Annotated[
     tuple[str, ...], BeforeValidator(lambda value: (value,) if isinstance(value, str) else value)
 ]
 
 
-class PolicyConfig(BaseModel):
+class PolicyConfig(Settings):
     """Any other key is an option of the world, which refuses those that it does not know."""
 
-    model_config = ConfigDict(frozen=True, extra="allow")
+    model_config = ConfigDict(extra="allow")
 
     tasks: _Globs = ()
     debug_seeds: Seeds
     heldout_seeds: Seeds
-    max_trials: int = Field(default=MAX_TRIALS, ge=1, le=100)
+    max_trials: int = Field(default=MAX_TRIALS, ge=1, le=MOST_TRIALS)
     repeats: int = Field(default=1, ge=1, le=1000)
     """How many times each task is explored, each time from nothing."""
     horizon: int | None = Field(default=None, ge=1, le=1_000_000)

@@ -6,10 +6,12 @@ from typing import Any
 from dimos_policy.agents.agent import Agent, Limits
 from dimos_policy.episode.resimulate import first_look
 from dimos_policy.episode.run import clock_departures
+from dimos_policy.episode.world import SOLVED_AT_START
 from dimos_policy.errors import Refused
 from dimos_policy.evaluations.benchmark import Benchmark, make_task, select_tasks
 from dimos_policy.evaluations.episodes import Episode, run_debug_trial, run_episodes, write_episodes
 from dimos_policy.evaluations.flow import Flow, Services
+from dimos_policy.evaluations.official import describe_agent, protocol_departures
 from dimos_policy.evaluations.policy_config import PolicyConfig
 from dimos_policy.evaluations.scoring import (
     describe_conditions,
@@ -52,6 +54,11 @@ class PolicyFlow(Flow):
         self._reference, self._config, self._agent, self._limits = reference, config, agent, limits
         self._services = services
         self._debug_seeds = config.debug_seeds[: config.max_trials]
+        self._departures = [
+            *protocol_departures(benchmark, config.heldout_seeds, services.settings.timeout),
+            *trial_departures(config.max_trials),
+            *clock_departures(services.settings.clock),
+        ]
         names = select_tasks(benchmark, config.tasks, config.options)
         tasks = [make_task(benchmark, name, config.options, config.horizon) for name in names]
         seeds = (*self._debug_seeds, *config.heldout_seeds)
@@ -109,14 +116,15 @@ class PolicyFlow(Flow):
             for each in explorations
             if each.lost
         ]
-        departures = trial_departures(config.max_trials) + clock_departures(self._services.settings.clock)
         return {
             "error": "\n".join(filter(None, [*lost, infrastructure_failure(rows)])) or None,
-            "agent": self._agent.describe(),
+            "agent": describe_agent(self._agent),
             "explorations": explorations,
             "policies": [_policy(directory, name, each) for name in names for each in range(config.repeats)],
             "score": score_run(rows, dict.fromkeys(names, len(config.heldout_seeds) * config.repeats)),
-            **describe_conditions(self._tasks, rows, self._services.settings, config.options, departures),
+            **describe_conditions(
+                self._tasks, rows, self._services.settings, config.options, self._departures
+            ),
         }
 
     def _keep_scenes_apart(self, surveyed: Surveyed) -> None:
@@ -171,6 +179,8 @@ class PolicyFlow(Flow):
             episode = Episode(artifact, task, repeat, seeds[(number - 1) % len(seeds)], "debug", number)
             trial = run_debug_trial(episode, directory, services)
             verdict = "succeeded" if trial.outcome.success else f"failed ({trial.outcome.status})"
+            if trial.outcome.error == SOLVED_AT_START:
+                verdict = f"proves nothing: the goal of seed {episode.seed} is met at the start"
             services.progress(f"{self._label(task.name, repeat)}: debug trial {number} {verdict}")
             return trial
 
@@ -189,7 +199,7 @@ class PolicyFlow(Flow):
             first_look=frames,
             api=surveyed.survey.api,
             origin=surveyed.origin(
-                self._reference, self._config.options, home, self._agent.describe(), seeds, conditions
+                self._reference, self._config.options, home, describe_agent(self._agent), seeds, conditions
             ),
             sandbox=services.sandbox(task.private),
             max_trials=self._config.max_trials,

@@ -14,6 +14,7 @@ from dimos_policy.evaluations.benchmark import Benchmark, make_task, select_task
 from dimos_policy.evaluations.drift import check_requirements, describe_drift
 from dimos_policy.evaluations.episodes import Episode, run_episodes, write_episodes
 from dimos_policy.evaluations.flow import Finish, Flow, Services, conduct, open_services
+from dimos_policy.evaluations.official import protocol_departures
 from dimos_policy.evaluations.policy_config import PolicyConfig, read_config
 from dimos_policy.evaluations.replay_plan import TaskChoice
 from dimos_policy.evaluations.replay_source import Entry, read_source
@@ -110,6 +111,7 @@ class ReplayFlow(Flow):
         self._reference, self._config, self._entries = reference, config, entries
         self._allow_seen, self._services = allow_seen, services
         self._seeds = tuple(seeds or config.heldout_seeds)
+        self._departures = protocol_departures(benchmark, self._seeds, services.settings.timeout)
         self._frozen = [(entry.task, entry.artifact) for entry in entries if entry.artifact]
         self._tasks = {
             name: dataclasses.replace(
@@ -165,7 +167,7 @@ class ReplayFlow(Flow):
         surveyed = [self._surveyed[name] for name in self._tasks if name in self._surveyed]
         conditions = [artifact.manifest.conditions for _, artifact in self._frozen]
         most_trials = max((int(each.get("max_trials", 0)) for each in conditions), default=0)
-        departures = trial_departures(most_trials) + clock_departures(settings.clock)
+        departures = self._departures + trial_departures(most_trials) + clock_departures(settings.clock)
         return {
             "error": infrastructure_failure(rows),
             "agent": common_agent(agents),

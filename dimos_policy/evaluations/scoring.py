@@ -5,30 +5,42 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from itertools import groupby
 from operator import attrgetter
-from statistics import stdev
+from statistics import fmean, stdev
 from typing import Any
 
+from dimos_policy.evaluations.scenes import describe_scenes, first_seeds
 from dimos_policy.evaluations.settings import RunSettings
 from dimos_policy.evaluations.surveyed import Surveyed
-from dimos_policy.stats import clustered_wilson, repeated_wilson, stratified_wilson, wilson
-from dimos_policy.store.records import EpisodeRow, Interval, Protocol, RunScore, Spread, TaskScore
+from dimos_policy.stats import Group, clustered_wilson, even_size, repeated_wilson, stratified_wilson, wilson
+from dimos_policy.store.records import (
+    AGENT_MARKS,
+    EpisodeRow,
+    Interval,
+    Protocol,
+    RunScore,
+    Spread,
+    TaskScore,
+)
 from dimos_policy.store.run_directory import LOG_FILE
 
 
 def score_run(rows: Sequence[EpisodeRow], planned: Mapping[str, int]) -> RunScore:
     """`planned` is the number of scored episodes for each task. One with fewer has no rate, nor has the run."""
     by_task = defaultdict(list)
-    for row in rows:
-        if row.phase != "debug":
-            by_task[row.task].append(row)
+    scored = [row for row in rows if row.phase != "debug"]
+    first = first_seeds(scored)
+    for row in scored:
+        # From here on a seed stands for a scene, which an interval counts once.
+        seed = first[row.task, row.seed]
+        by_task[row.task].append(row if seed == row.seed else row.model_copy(update={"seed": seed}))
     tasks = {task: _score(by_task[task], count) for task, count in planned.items()}
-    total = _score([row for task in planned for row in by_task[task]], sum(planned.values()))
+    every = [row for task in planned for row in by_task[task]]
+    total = _score(every, sum(planned.values()))
     new_tasks = None
     if total.success_rate is not None and len(tasks) > 1:
+        groups = [(sum(wins for wins, _ in task), sum(size for _, size in task)) for task in _policies(every)]
         new_tasks = Interval(
-            ci95=clustered_wilson(
-                [(each.successes, each.episodes) for each in tasks.values() if each.episodes]
-            ),
+            ci95=clustered_wilson(groups),
             ci_method="wilson_clustered_by_task",
             ci_estimates="new explorations of new tasks like these",
         )
@@ -51,14 +63,14 @@ def _score(rows: Sequence[EpisodeRow], planned: int) -> TaskScore:
 
 
 def _these_policies(rows: Sequence[EpisodeRow]) -> Interval:
+    # A task's policies meet the same scenes, so a scene is one draw however many of them ran on it.
+    tasks = [_scenes(task) for task in _split(rows, "task")]
     if len(_split(rows, "task", "repeat")) == 1:
         return Interval(
-            ci95=wilson(*_count(rows)),
+            ci95=wilson(sum(tasks[0]), len(tasks[0])),
             ci_method="wilson",
             ci_estimates="this policy on new scenes of this task",
         )
-    # A task's policies meet the same scenes, so a scene is one draw however many of them ran on it.
-    tasks = [[_rate(scene) for scene in _split(task, "seed")] for task in _split(rows, "task")]
     return Interval(
         ci95=stratified_wilson(tasks),
         ci_method="wilson_stratified_by_task",
@@ -67,8 +79,7 @@ def _these_policies(rows: Sequence[EpisodeRow]) -> Interval:
 
 
 def _spread(rows: Sequence[EpisodeRow]) -> Spread | None:
-    tasks = [[_count(policy) for policy in _split(task, "repeat")] for task in _split(rows, "task")]
-    repeats = _split(rows, "repeat")
+    tasks, repeats = _policies(rows), _split(rows, "repeat")
     if len(repeats) < 2 or any(len(task) != len(repeats) for task in tasks):
         return None
     rates = tuple(map(_rate, repeats))
@@ -79,7 +90,7 @@ def _spread(rows: Sequence[EpisodeRow]) -> Spread | None:
         ci_estimates=f"new explorations of {_these_tasks(len(tasks))}",
         rates=rates,
         sd_between_explorations=stdev(rates),
-        sd_between_seeds=math.sqrt(variance * len(repeats)) / len(rows),
+        sd_between_seeds=math.sqrt(variance * len(repeats)) / sum(size for task in tasks for _, size in task),
     )
 
 
@@ -92,8 +103,16 @@ def _split(rows: Sequence[EpisodeRow], *fields: str) -> list[list[EpisodeRow]]:
     return [list(group) for _, group in groupby(sorted(rows, key=key), key)]
 
 
-def _count(rows: Sequence[EpisodeRow]) -> tuple[int, int]:
-    return sum(row.success for row in rows), len(rows)
+def _scenes(rows: Sequence[EpisodeRow]) -> list[float]:
+    """Of one task: the share of successes on each scene."""
+    return [_rate(scene) for scene in _split(rows, "seed")]
+
+
+def _policies(rows: Sequence[EpisodeRow]) -> list[list[Group]]:
+    """By task: each policy's successes and scenes. A task keeps its weight, however few its scenes."""
+    tasks = [[_scenes(policy) for policy in _split(task, "repeat")] for task in _split(rows, "task")]
+    size = even_size([len(task[0]) for task in tasks])
+    return [[(fmean(policy) * size, size) for policy in task] for task in tasks]
 
 
 def _rate(rows: Sequence[EpisodeRow]) -> float:
@@ -107,7 +126,7 @@ def describe_conditions(
     options: Mapping[str, Any],
     departures: Sequence[str] = (),
 ) -> dict[str, Any]:
-    """The `protocol` and `provenance` of a run."""
+    """The `protocol` and `provenance` of a run, and its scenes that prove nothing."""
     scored = [row for row in rows if row.phase != "debug"]
     found = [*departures, *(each for row in scored for each in row.departures)]
     found += (f"option {key}={value}" for key, value in options.items())
@@ -122,7 +141,7 @@ def describe_conditions(
         official=not found,
         departures=tuple(dict.fromkeys(found)),
     )
-    return {"protocol": protocol, "provenance": provenance(tasks)}
+    return {"protocol": protocol, "provenance": provenance(tasks), **describe_scenes(rows)}
 
 
 def provenance(tasks: Sequence[Surveyed]) -> dict[str, Any]:
@@ -145,5 +164,5 @@ def common_agent(agents: Sequence[dict[str, Any] | None]) -> dict[str, Any] | No
     if len(distinct) < 2:
         return distinct[0] if distinct else None
     known = [each for each in distinct if each]
-    marks = {mark: True for mark in ("scripted", "external") if any(each.get(mark) for each in known)}
+    marks = {mark: True for mark in AGENT_MARKS if any(each.get(mark) for each in known)}
     return {"name": "several", "agents": known, **marks}

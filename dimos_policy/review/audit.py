@@ -1,5 +1,6 @@
 """Whether a run's files agree with each other. Nothing is simulated here."""
 
+import hashlib
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -18,23 +19,27 @@ from dimos_policy.review.run import (
     inside,
     name_episode,
     named_benchmark,
+    published_record,
 )
 from dimos_policy.store.action_log import ACTION_LOG, load_action_log
-from dimos_policy.store.artifact import load_artifact
-from dimos_policy.store.files import sha256
+from dimos_policy.store.artifact import Manifest, load_artifact
+from dimos_policy.store.files import parse_record
 from dimos_policy.store.journal import read_journal
-from dimos_policy.store.records import EpisodeRow, task_folder
+from dimos_policy.store.records import EpisodeRow, ExplorationRecord, task_folder
 from dimos_policy.store.run_directory import EPISODES_FILE, JOURNAL_FILE, RUN_FILE
 from dimos_policy.store.steps import Usage
 
 
-def audit(run: Run) -> None:
-    """Raises `Refused` at the first disagreement. The checks that can name an episode come first."""
+def audit(run: Run) -> tuple[str, ...]:
+    """Raises `Refused` at the first disagreement, and returns the run's `notes`.
+
+    The checks that can name an episode come first.
+    """
     check_rows(run)
-    for check in (_policies, _action_logs, _journal, _conditions, _origins):
-        for problem in check(run):
+    for check in (_policies, _action_logs, _journal, _conditions, _origins, _published):
+        if problem := next(check(run), None):
             raise Refused(problem)
-    check_totals(run)
+    return check_totals(run)
 
 
 def _policies(run: Run) -> Iterator[str]:
@@ -59,13 +64,17 @@ def _action_logs(run: Run) -> Iterator[str]:
     for row in run.episodes:
         if row.success and row.status != "completed":
             yield f"{_row(run, row)} is a success with the status {row.status}."
+        if row.success and row.solved_at_start:
+            yield f"{_row(run, row)} is a success on a scene whose goal was met at the start."
         if row.actions_sha256 is None:
             if row.success or (row.policy_sha256 and row.status != "infrastructure_error"):
                 yield f"{_row(run, row)} has an outcome and no action log."
             continue
         path = episode_file(run, row, ACTION_LOG)
         steps = len(load_action_log(path).actions)
-        if sha256(path.read_bytes()) != row.actions_sha256:
+        with path.open("rb") as file:
+            digest = hashlib.file_digest(file, "sha256").hexdigest()
+        if digest != row.actions_sha256:
             yield f"{path} has changed: its SHA-256 is not the actions_sha256 of {name_episode(row)}."
         if steps != row.steps:
             yield f"{_row(run, row)} has {row.steps} steps, and {path} holds {steps}."
@@ -79,10 +88,10 @@ def _journal(run: Run) -> Iterator[str]:
         start = entries["run"].get("start", {})
         began = {name: start.get(name) for name in ("run_id", "kind", "started_at", "specification")}
         began["provenance"] = {**start.get("fingerprint", {}), **entries["survey"]}
-        began["explorations"] = _by_folder(list(entries["exploration"].values()))
+        began["explorations"] = _by_folder(
+            map(ExplorationRecord.model_validate, entries["exploration"].values())
+        )
         began["cost"] = Usage.total(map(Usage.model_validate, entries["spend"].values())).model_dump()
-    except OSError as error:
-        raise Refused(f"{path} cannot be read: {error.strerror}. Restore it from a copy.") from None
     except (AttributeError, TypeError, ValueError):
         raise Refused(f"{path} holds a damaged entry. Restore it from a copy.") from None
     for row in run.episodes:
@@ -90,12 +99,12 @@ def _journal(run: Run) -> Iterator[str]:
         if (entry := written.pop(_key(stated), None)) is None:
             yield f"{_row(run, row)} is not in {path}."
             continue
-        for field, ours, theirs in differences({name: stated.get(name) for name in entry}, entry):
+        for field, ours, theirs in differences(stated, parse_record(path, entry, EpisodeRow).model_dump()):
             yield f"{_row(run, row)} gives {field} as {ours!r:.80}, and {path} as {theirs!r:.80}."
     for task, repeat, phase, seed, _ in written:
         yield f"{run.path / EPISODES_FILE} has no row for {task}, repeat {repeat}, {phase} seed {seed}; {path} has."
     record = run.record.model_dump(mode="json")
-    record["explorations"] = _by_folder(record["explorations"])
+    record["explorations"] = _by_folder(run.record.explorations)
     for field, ours, theirs in differences({name: record[name] for name in began}, began):
         yield f"{run.path / RUN_FILE} gives {field} as {ours!r:.80}, and {path} as {theirs!r:.80}."
 
@@ -115,6 +124,8 @@ def _conditions(run: Run) -> Iterator[str]:
     options = {key: value for key, value in config.items() if key not in PolicyConfig.model_fields}
     asked = {name: record.specification.get(name) for name in stated} | {"options": options}
     for field, ours, theirs in differences(stated, asked):
+        if field == "agent.unconfined":
+            continue  # It is our word on the agent, and the journal has it.
         yield f"{file} gives {field} as {ours!r:.80}, and its specification as {theirs!r:.80}."
     called_for = [
         *(f"option {key}=" for key in options),
@@ -128,21 +139,63 @@ def _conditions(run: Run) -> Iterator[str]:
         if row.phase != "debug":
             if (row.seen and protocol.official) or not set(row.departures) <= set(protocol.departures):
                 yield f"{file} leaves out that {name_episode(row)} was off-protocol."
+            unchecked = row.solved_at_start is None and row.actions_sha256
+            if unchecked and record.schema_version != "1.0" and record.status == "completed":
+                yield f"{_row(run, row)} does not say whether its goal was met at the start."
             if row.status == "infrastructure_error" and record.status == "completed":
                 yield f"{file} calls the run completed, and {name_episode(row)} was lost to infrastructure."
 
 
 def _origins(run: Run) -> Iterator[str]:
-    """A replay takes its agent and its number of trials from its policies' manifests."""
+    """A replay takes its agent, its number of trials and its drift from its policies' manifests."""
     if run.record.kind != "replay":
         return
-    frozen = (frozen_artifact(run, each.task, each.repeat) for each in run.record.policies)
-    manifests = [artifact.manifest for artifact in frozen if artifact]
+    manifests = []
+    for policy in run.record.policies:
+        if artifact := frozen_artifact(run, policy.task, policy.repeat):
+            manifests.append(artifact.manifest)
+            yield from _drift(run, policy.task, artifact.manifest)
     agent = common_agent([each.agent for each in manifests])
     for field, ours, theirs in differences({"agent": run.record.agent}, {"agent": agent}):
         yield f"{run.path / RUN_FILE} gives {field} as {ours!r:.80}, and its policies as {theirs!r:.80}."
     trials = (each.conditions.get("max_trials") for each in manifests)
     yield from _left_out(run, trial_departures(max((n for n in trials if isinstance(n, int)), default=0)))
+
+
+def _drift(run: Run, task: str, manifest: Manifest) -> Iterator[str]:
+    record = run.record
+    if not isinstance(versions := record.provenance.get(task), dict):
+        return
+    assert record.protocol is not None
+    then = {"benchmark": manifest.benchmark, "task": manifest.task, **manifest.versions}
+    now = {"benchmark": record.protocol.benchmark, "task": task, **versions}
+    for name in manifest.conditions.keys() & {"timeout", "clock"}:
+        then[name], now[name] = str(manifest.conditions[name]), str(record.specification.get(name))
+    names = {
+        "benchmark",
+        "task",
+        "timeout",
+        "clock",
+        *(name for name in then | now if name.startswith("options.")),
+    }
+    # Which digests can be compared is for the run's release to say. Version 1.0 compared all, and later ones keep
+    # their drift in the journal.
+    for name in sorted(names | then.keys() if record.schema_version == "1.0" else names):
+        named = any(line.startswith((f"{name}: ", f"{task}: {name}: ")) for line in record.drift)
+        if then.get(name) != now.get(name) and not named:
+            yield f"{run.path / RUN_FILE} leaves out drift: {name} has changed since {task}'s policy was frozen."
+
+
+def _published(run: Run) -> Iterator[str]:
+    """What was said beside the score cannot all be derived again, since the rules for it may have changed."""
+    path, fields = run.path / JOURNAL_FILE, {"schema_version", "status", "protocol", "drift", "agent"}
+    if (published := published_record(run)) is None:
+        if run.record.schema_version != "1.0":
+            yield f"{path} does not hold the run's record. Restore it from a copy."
+        return
+    stated, kept = (each.model_dump(include=fields) for each in (run.record, published))
+    for field, ours, theirs in differences(stated, kept):
+        yield f"{run.path / RUN_FILE} gives {field} as {ours!r:.80}, and {path} as {theirs!r:.80}."
 
 
 def _left_out(run: Run, departures: Iterable[str]) -> Iterator[str]:
@@ -160,5 +213,5 @@ def _key(data: dict[str, Any]) -> tuple[Any, ...]:
     return tuple(data.get(name) for name in ("task", "repeat", "phase", "seed", "trial"))
 
 
-def _by_folder(explorations: list[dict[str, Any]]) -> dict[str, Any]:
-    return {f"{each.get('task')}/{each.get('repeat')}": each for each in explorations}
+def _by_folder(explorations: Iterable[ExplorationRecord]) -> dict[str, Any]:
+    return {f"{each.task}/{each.repeat}": each.model_dump() for each in explorations}

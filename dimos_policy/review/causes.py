@@ -8,6 +8,8 @@ from dimos_policy.errors import Refused
 from dimos_policy.review.run import Run, read_log
 from dimos_policy.store.records import EpisodeRow
 
+SOLVED_CAUSE = "The goal was met at the start"
+
 _NUMBER = re.compile(r"(?<![\w.])-?(?:0x[0-9a-f]+|\d+(?:\.\d+)?(?:e[-+]?\d+)?)")
 _EXCEPTION = re.compile(r"^[\w.]*(?:Error|Exception|Exit|Interrupt|Iteration)\b.*", re.MULTILINE)
 
@@ -31,6 +33,8 @@ def cause(run: Run, row: EpisodeRow, log: Sequence[dict[str, Any]]) -> str | Non
     """None for a success."""
     if row.success:
         return None
+    if row.solved_at_start:
+        return SOLVED_CAUSE
     if row.status == "timed_out":
         return "The policy timed out"
     if row.status != "completed":

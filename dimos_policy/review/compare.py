@@ -1,14 +1,18 @@
 """`compare`: is B better than A?"""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from statistics import fmean
 from typing import Any, Literal
 
 from dimos_policy.errors import Refused
-from dimos_policy.review.difference import Difference, Outcomes, Unit, difference, policy_counts
+from dimos_policy.evaluations.cases.summary import join_groups
+from dimos_policy.evaluations.official import binding_departures
+from dimos_policy.evaluations.scenes import first_seeds
+from dimos_policy.review.difference import Difference, Outcomes, Unit, difference, is_clustered, policy_counts
 from dimos_policy.review.run import Run, differences, suite_summary
-from dimos_policy.seeds import format_seeds
+from dimos_policy.review.wording import marks, name_seeds
+from dimos_policy.store.migrations import VERSIONS
 from dimos_policy.store.records import Record
 
 _ESTIMATES = {
@@ -17,6 +21,7 @@ _ESTIMATES = {
     "case": "these agents on new cases like these",
     "group": "these agents on new groups of cases like these",
 }
+_PROVES_NOTHING = " (a repeated scene, or a goal that is met at the start)"
 _METHODS = {
     "mcnemar_exact": "Tango's interval and an exact McNemar test",
     "fisher_exact": "Newcombe's interval and Fisher's exact test",
@@ -88,7 +93,8 @@ def compare_runs(a: Run, b: Run) -> Comparison:
     """Raises `Refused` if the two did not run under the same protocol."""
     ours, theirs = _outcomes(a), _outcomes(b)
     shared = ours.keys() & theirs.keys()
-    if changes := list(differences(_protocol(a, shared), _protocol(b, shared))):
+    oldest = min(a.record.schema_version, b.record.schema_version, key=VERSIONS.index)
+    if changes := list(differences(_protocol(a, shared, oldest), _protocol(b, shared, oldest))):
         raise Refused(
             f"{a.path} and {b.path} ran under different protocols:\n"
             + "".join(
@@ -99,7 +105,7 @@ def compare_runs(a: Run, b: Run) -> Comparison:
     if not shared:
         raise Refused(f"{a.path} and {b.path} have no scored {'case' if a.cases else 'task'} in common.")
     paired = any(ours[task].keys() & theirs[task].keys() for task in shared)
-    kept_a, kept_b = (
+    common_a, common_b = (
         {
             task: {seed: won for seed, won in scenes.items() if not paired or seed in other[task]}
             for task, scenes in side.items()
@@ -107,14 +113,23 @@ def compare_runs(a: Run, b: Run) -> Comparison:
         }
         for side, other in ((ours, theirs), (theirs, ours))
     )
-    groups, policies = (
-        {row.case_id: row.group for row in a.cases if row.case_id in shared},
-        policy_counts(kept_a, kept_b),
+    kept_a = _informative(common_a, [a, b] if paired else [a])
+    kept_b = _informative(common_b, [a, b] if paired else [b])
+    kept_a, kept_b = (
+        {task: side[task] for task in side if kept_a[task] and kept_b[task]} for side in (kept_a, kept_b)
     )
+    if not kept_a:
+        raise Refused(
+            f"{a.path} and {b.path} have no scene to compare on. Choose seeds that both runs share, and whose goal "
+            "is not met at the start."
+        )
+    cases = [row for row in (*a.cases, *b.cases) if row.case_id in kept_a]
+    joined, policies = join_groups(cases), policy_counts(kept_a, kept_b)
+    groups = {row.case_id: joined[row.group] for row in reversed(cases)}
     unit: Unit = "exploration" if min(policies) > 1 else "scene"
     if groups:
         unit = "group" if len(set(groups.values())) < len(groups) else "case"
-    clustered = unit == "group" or policies != {1}
+    clustered = is_clustered(kept_a, kept_b, unit)
     return Comparison(
         **dict(difference(kept_a, kept_b, unit, groups)),
         a=Side(path=str(a.path), marks=tuple(a.marks)),
@@ -130,8 +145,12 @@ def compare_runs(a: Run, b: Run) -> Comparison:
             if not groups
         },
         flipped=tuple(_flips(kept_a, kept_b)) if paired else (),
-        unpaired_a=(*_left_out(ours, kept_a), *_unscored(a)),
-        unpaired_b=(*_left_out(theirs, kept_b), *_unscored(b)),
+        unpaired_a=(*_left_out(ours, common_a), *_left_out(common_a, kept_a, _PROVES_NOTHING), *_unscored(a)),
+        unpaired_b=(
+            *_left_out(theirs, common_b),
+            *_left_out(common_b, kept_b, _PROVES_NOTHING),
+            *_unscored(b),
+        ),
         notes=tuple(dict.fromkeys(_notes(a, b, kept_a, unit))),
     )
 
@@ -152,6 +171,24 @@ def _outcomes(run: Run) -> Outcomes:
     return scored
 
 
+def _informative(outcomes: Outcomes, runs: Sequence[Run]) -> Outcomes:
+    """Without the scenes that any of these runs shows to be solved at the start, or to repeat one that is kept."""
+    solved: set[tuple[str, int | None]] = set()
+    first: list[dict[tuple[str, int], int]] = []
+    for run in runs:
+        rows = [
+            row for row in run.episodes if row.phase != "debug" and row.seed in outcomes.get(row.task, ())
+        ]
+        solved.update((row.task, row.seed) for row in rows if row.solved_at_start)
+        solved.update((row.case_id, None) for row in run.cases if row.solved_at_start)
+        first.append(first_seeds(rows))
+    dropped = solved | {key for seeds in first for key, seed in seeds.items() if key[1] != seed}
+    return {
+        task: {seed: won for seed, won in scenes.items() if (task, seed) not in dropped}
+        for task, scenes in outcomes.items()
+    }
+
+
 def _flips(a: Outcomes, b: Outcomes) -> Iterator[Flip]:
     for task, scenes in a.items():
         for seed, won in scenes.items():
@@ -159,8 +196,9 @@ def _flips(a: Outcomes, b: Outcomes) -> Iterator[Flip]:
                 yield Flip(task=task, seed=seed, succeeded="b" if gain > 0 else "a")
 
 
-def _left_out(every: Outcomes, kept: Outcomes) -> list[str]:
-    return _describe((task, seed) for task in every for seed in every[task] if seed not in kept.get(task, ()))
+def _left_out(every: Outcomes, kept: Outcomes, why: str = "") -> list[str]:
+    scenes = ((task, seed) for task in every for seed in every[task] if seed not in kept.get(task, ()))
+    return [line + why for line in _describe(scenes)]
 
 
 def _unscored(run: Run) -> list[str]:
@@ -171,7 +209,7 @@ def _unscored(run: Run) -> list[str]:
     ]
 
 
-def _protocol(run: Run, tasks: set[str]) -> dict[str, Any]:
+def _protocol(run: Run, tasks: set[str], oldest_version: str) -> dict[str, Any]:
     """As far as it bears on these tasks."""
     if (protocol := run.record.protocol) is None or run.record.kind == "suite":
         asked = {case: digest for case, digest in run.record.provenance.items() if case in tasks}
@@ -180,12 +218,15 @@ def _protocol(run: Run, tasks: set[str]) -> dict[str, Any]:
     elsewhere = {each for row in run.episodes for each in row.departures} - here
     return protocol.model_dump(exclude={"official"}) | {
         "horizons": {task: horizon for task, horizon in protocol.horizons.items() if task in tasks},
-        "departures": "; ".join(sorted(set(protocol.departures) - elsewhere)) or None,
+        "departures": "; ".join(sorted(binding_departures(protocol.departures, oldest_version) - elsewhere))
+        or None,
     }
 
 
 def _notes(a: Run, b: Run, tasks: Iterable[str], unit: Unit) -> Iterator[str]:
     for name, run in (("A", a), ("B", b)):
+        yield from (f"{name} is {mark}." for mark in marks(run.record) if mark.label == "off-protocol")
+        yield from (f"{name}: {note}" for note in run.notes)
         statuses = [
             *(row.status for row in run.episodes if row.phase != "debug"),
             *(row.status for row in run.cases),
@@ -213,7 +254,7 @@ def _describe(scenes: Iterable[tuple[str, int | None]]) -> list[str]:
     seeds: dict[str, list[int]] = defaultdict(list)
     for task, seed in scenes:
         seeds[task] += [] if seed is None else [seed]
-    return [f"{name}, seeds {format_seeds(each)}" if each else name for name, each in seeds.items()]
+    return name_seeds(seeds)
 
 
 def _cells(name: str, each: Difference) -> tuple[str, ...]:

@@ -6,7 +6,8 @@ from dataclasses import asdict
 from typing import Any
 
 from dimos_policy.errors import Refused
-from dimos_policy.review.causes import call_failed, cause, episode_log, gist
+from dimos_policy.evaluations.scenes import first_seeds
+from dimos_policy.review.causes import SOLVED_CAUSE, call_failed, cause, episode_log, gist
 from dimos_policy.review.export import FORMATS, export_table, summary_items
 from dimos_policy.review.run import Run, suite_summary
 from dimos_policy.review.timeline import Timeline, clip
@@ -29,7 +30,7 @@ def contents(run: Run, videos: Mapping[str, Any], problems: Sequence[str]) -> di
         "agent": _agent(record.agent),
         "started": record.started_at,
         "marks": [asdict(mark) for mark in marks(record)],
-        "notices": [*(f"Drift: {line}" for line in record.drift), *problems],
+        "notices": [*(f"Drift: {line}" for line in record.drift), *run.notes, *problems],
         "figures": list(_figures(run)),
         "intervals": _intervals(run),
         "score": run.score and run.score.model_dump(mode="json"),
@@ -122,13 +123,17 @@ def _episodes(run: Run, videos: Mapping[str, Any]) -> list[dict[str, Any]]:
         "reward",
         "steps",
         "seen",
+        "solved_at_start",
         "missed_ticks",
     }
+    first = first_seeds([row for row in run.episodes if row.phase != "debug"])
     # When not every log fits, those of episodes with a video are kept, and then those of failures.
     for row in sorted(run.episodes, key=lambda row: (row.folder not in videos, row.success)):
         wanted = left > 0 or row.folder in videos
         log = episode_log(run, row) if wanted or not row.success else []
         entry = row.model_dump(mode="json", include=shown, exclude_defaults=True) | {"folder": row.folder}
+        if row.phase != "debug" and first[row.task, row.seed] != row.seed:
+            entry["repeats"] = first[row.task, row.seed]
         if not row.success:
             entry |= {"cause": cause(run, row, log), "error": row.error and clip(row.error, most)}
         if wanted:
@@ -182,6 +187,8 @@ def _cases(run: Run) -> list[dict[str, Any]]:
         )
         if row.status in causes and row.stop_reason != "answer":
             why = f"The agent was stopped: {row.stop_reason}"
+        if row.solved_at_start:
+            why = SOLVED_CAUSE
         texts = {
             name: clip(getattr(row, name) or "", max(400, budget // 4))
             for name in ("instruction", "answer", "error")

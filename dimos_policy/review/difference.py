@@ -34,12 +34,19 @@ def policy_counts(*sides: Outcomes) -> set[int]:
     return {len(won) for side in sides for scenes in side.values() for won in scenes.values()}
 
 
+def is_clustered(a: Outcomes, b: Outcomes, unit: Unit) -> bool:
+    """Whether the outcomes cannot be pooled. Unpaired, that needs each task to have as many scenes as the next."""
+    paired = all(a[task].keys() == b[task].keys() for task in a)
+    uneven = any(len(set(map(len, side.values()))) > 1 for side in (a, b))
+    return unit == "group" or policy_counts(a, b) != {1} or (uneven and not paired)
+
+
 def difference(a: Outcomes, b: Outcomes, unit: Unit, groups: Mapping[str, str] | None = None) -> Difference:
     """Both hold the same tasks, on the same seeds or on none in common. `groups` gives each case's group."""
     count_a, count_b, policies = _count(a), _count(b), policy_counts(a, b)
-    clustered = unit == "group" or policies != {1}
+    paired, clustered = all(a[task].keys() == b[task].keys() for task in a), is_clustered(a, b, unit)
     only_a = only_b = None
-    if all(a[task].keys() == b[task].keys() for task in a):
+    if paired:
         gains = {
             (task, seed): fmean(b[task][seed]) - fmean(won) for task in a for seed, won in a[task].items()
         }
@@ -64,7 +71,7 @@ def difference(a: Outcomes, b: Outcomes, unit: Unit, groups: Mapping[str, str] |
         episodes_a=count_a[1],
         successes_b=count_b[0],
         episodes_b=count_b[1],
-        difference=_rate(b) - _rate(a),
+        difference=fmean(gains.values()) if paired else _rate(b) - _rate(a),
         ci95=bounds,
         p_value=p_value,
         only_a=only_a,
@@ -109,4 +116,5 @@ def _count(side: Outcomes) -> stats.Count:
 
 
 def _rate(side: Outcomes) -> float:
-    return fmean(fmean(won) for scenes in side.values() for won in scenes.values())
+    """The mean over tasks."""
+    return fmean(fmean(map(fmean, scenes.values())) for scenes in side.values())

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from dimos_policy.errors import Refused, unknown
+from dimos_policy.progress import printable
 from dimos_policy.review.run import Run, suite_summary
 from dimos_policy.review.wording import marks, span, uncertainty_lines
 from dimos_policy.store.records import TaskScore
@@ -41,9 +42,12 @@ def export_table(run: Run, form: str) -> str:
     if form not in FORMATS:
         raise unknown("format", form, FORMATS)
     table = _tasks(run) if run.score else _cases(run) if run.record.kind == "suite" else _items(run)
+    caveats = [*map(str, marks(run.record)), *run.notes]
     if form == "csv":
-        return _csv([row | {"marks": "; ".join(run.marks)} for row in table.data])
-    notes = [*table.notes, *map(str, marks(run.record))]
+        return _csv(
+            [row | {"marks": "; ".join(run.marks), "notes": " | ".join(caveats)} for row in table.data]
+        )
+    notes = [*table.notes, *caveats]
     return _markdown(table, notes) if form == "markdown" else _latex(table, notes)
 
 
@@ -98,7 +102,8 @@ def _cases(run: Run) -> _Table:
     notes = (
         [f"95% interval for this agent on new cases like these: {span(summary.ci95)}"] if summary.ci95 else []
     )
-    data = [row.model_dump(exclude={"schema_version", "tags", "earlier_errors"}) for row in run.cases]
+    left_out = {"schema_version", "tags", "earlier_errors", "solved_at_start", "scene_sha256"}
+    data = [row.model_dump(exclude=left_out) for row in run.cases]
     return _Table(data, [*cells, ["all cases", "", mean, rate]], notes, True)
 
 
@@ -116,8 +121,11 @@ def _bounds(name: str, bounds: tuple[float, float] | None) -> dict[str, object]:
 def _csv(rows: Sequence[dict[str, object]]) -> str:
     def inert(value: object) -> object:
         """A spreadsheet would run an agent's answer that begins like a formula."""
-        formula = isinstance(value, str) and re.match(r"\s*[=+@-](?![0-9.]+$)", value)
-        return f"'{value}" if formula else value
+        if not isinstance(value, str):
+            return value
+        # The writer leaves a carriage return unquoted, and a control character may hide what comes first.
+        cell = printable(re.sub(r"\r\n?", "\n", value))
+        return f"'{cell}" if re.match(r"\s*([=@]|[+-](?![0-9.]+$))", cell) else cell
 
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows([*rows[:1], *(map(inert, row.values()) for row in rows)])

@@ -40,6 +40,7 @@ let shownPolicy = -1;
 
 function outcome(item) {
   if (item.success || item.passed) return ["success", item.case_id ? "passed" : "success"];
+  if (item.solved_at_start) return ["lost", "goal met at the start"];
   const words = item.status.replace("_", " ");
   if (["completed", "graded"].includes(item.status)) return ["failure", "failed"];
   return [["policy_error", "timed_out", "invalid"].includes(item.status) ? "fault" : "lost", words];
@@ -111,7 +112,7 @@ function taskScores() {
     );
     return { name, rate: score.success_rate ?? -1, node };
   });
-  const keys = { success: "success", failure: "failed", fault: "error or timeout", lost: "infrastructure", "lost.filmed": "has a video" };
+  const keys = { success: "success", failure: "failed", fault: "error or timeout", lost: "infrastructure, or goal met at the start", "lost.filmed": "has a video" };
   const legend = h("p.row.soft.small", Object.entries(keys).map(([kind, words]) => [h(`span.seed.${kind}`), words]));
   return listing("Scores", ["Task", "Success", "95% interval, new scenes", "Seeds"], rows, legend);
 }
@@ -140,7 +141,8 @@ function failures(items) {
 function choose(item, reveal = true) {
   document.querySelector(".seed.chosen")?.classList.remove("chosen");
   cells.get(item)?.classList.add("chosen");
-  fill(detail, h(".row", h("h2", nameOf(item)), outcomeBadge(item), item.seen && h("span.badge.mark", "seen scene")), item.case_id ? caseDetail(item) : episodeDetail(item));
+  fill(detail, h(".row", h("h2", nameOf(item)), outcomeBadge(item), item.seen && h("span.badge.mark", "seen scene"),
+    "repeats" in item && h("span.badge.mark", `the scene of seed ${item.repeats}`)), item.case_id ? caseDetail(item) : episodeDetail(item));
   if (!item.case_id) showPolicy(run.policies.findIndex((policy) => policy.task === item.task && policy.repeat === item.repeat));
   if (reveal) detail.scrollIntoView({ block: "nearest" });
 }

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 _DATA_OPENS, _DATA_CLOSES = '<script type="application/json" id="data">', "</script>"
+_MAX_PAGE_BYTES = 512 << 20
 
 
 def write_page(contents: dict[str, Any]) -> bytes:
@@ -38,9 +39,11 @@ def write_page(contents: dict[str, Any]) -> bytes:
 def videos_in(page: Path) -> dict[str, dict[str, Any]]:
     """Those of an earlier page, by the episode's folder. One that is missing or damaged has none."""
     try:
+        if not page.is_file() or page.stat().st_size > _MAX_PAGE_BYTES:
+            return {}
         data = json.loads(page.read_text("utf-8").partition(_DATA_OPENS)[2].partition(_DATA_CLOSES)[0])
         return {folder: {**video, "asked": int(video["asked"])} for folder, video in data["videos"].items()}
-    except (OSError, ValueError, KeyError, TypeError, AttributeError):
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError, OverflowError):
         return {}
 
 

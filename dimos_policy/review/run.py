@@ -1,27 +1,34 @@
 """A finished run, opened for reading."""
 
-import json
 import math
 import os
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
 from dimos_policy.errors import Refused, invalid, unknown
-from dimos_policy.evaluations.cases.summary import summarise_cases
-from dimos_policy.evaluations.policy_config import PolicyConfig
+from dimos_policy.evaluations.cases.summary import describe_case_scenes, summarise_cases
+from dimos_policy.evaluations.policy_config import MOST_TRIALS, PolicyConfig
+from dimos_policy.evaluations.scenes import describe_scenes
 from dimos_policy.evaluations.scoring import score_run
-from dimos_policy.review.wording import marks
+from dimos_policy.review.wording import marks, scene_marks
 from dimos_policy.seeds import format_seeds, parse_seeds
 from dimos_policy.store.artifact import Artifact, load_artifact
-from dimos_policy.store.files import check_version
+from dimos_policy.store.files import check_version, damaged_line, parse_record, read_objects, read_rows
+from dimos_policy.store.journal import read_journal
 from dimos_policy.store.records import ARTIFACT_FOLDER, EpisodeRow, RunRecord, RunScore, task_folder
 from dimos_policy.store.results import RESULTS_FILE, CaseResult, SuiteSummary, read_results
-from dimos_policy.store.run_directory import EPISODES_FILE, RUN_FILE, partial_of, read_run_record
+from dimos_policy.store.run_directory import (
+    EPISODES_FILE,
+    JOURNAL_FILE,
+    RUN_FILE,
+    partial_of,
+    read_run_record,
+)
 from dimos_runtime import open_memory
 from dimos_runtime.client.trial import LOG_FILE, MEMORY_FILE, Logs
 from dimos_runtime.memory.reader import Memory
@@ -29,6 +36,8 @@ from dimos_runtime.memory.reader import Memory
 PathLike = str | os.PathLike[str]
 
 _LOG_VERSION = "1.0"
+_MAX_LOG_BYTES = 512 << 20
+_COUNTS = {"episodes", "successes", "success_rate", "timeouts", "policy_errors", "infrastructure_errors"}
 
 
 @dataclass(frozen=True, repr=False)
@@ -42,6 +51,8 @@ class Run:
     """Debug trials included."""
     cases: tuple[CaseResult, ...] = ()
     """Of a suite."""
+    notes: tuple[str, ...] = ()
+    """Where this release would report the same rows otherwise than `record` does, as with another interval."""
 
     @property
     def score(self) -> RunScore | None:
@@ -94,8 +105,7 @@ def load_run(path: PathLike) -> Run:
     """Raises `Refused`, naming the file, if the run is damaged or its totals are not those of its rows."""
     run = read_run(find_run(path))
     check_rows(run)
-    check_totals(run)
-    return run
+    return replace(run, notes=check_totals(run))
 
 
 def find_run(path: PathLike) -> Path:
@@ -113,54 +123,37 @@ def find_run(path: PathLike) -> Path:
 def read_run(folder: Path) -> Run:
     record = read_run_record(folder)
     if record.kind == "suite":
-        return Run(folder, record, cases=tuple(read_results(folder)))
+        planned = suite_summary(Run(folder, record)).planned
+        return Run(folder, record, cases=tuple(read_results(folder, max(0, planned) + 1)))
     if record.kind not in ("policy", "replay") and record.score is None and not record.policies:
         return Run(folder, record)
     if record.score is None or record.protocol is None or not record.policies:
         raise Refused(
             f"{folder / RUN_FILE} lacks its score, its protocol or its policies. Restore it from a copy."
         )
-    path, rows = folder / EPISODES_FILE, []
-    for number, data in enumerate(_read_lines(path), 1):
-        check_version(path, data, EpisodeRow.model_fields["schema_version"].default)
-        try:
-            rows.append(EpisodeRow.model_validate(data))
-        except ValidationError as error:
-            raise invalid(f"{path}, line {number}", error) from None
-        if not math.isfinite(rows[-1].reward):
-            raise _damaged(path, number)
+    folders, seeds = _plan(Run(folder, record))
+    # One row more than the run can hold is enough to refuse it, however large the file.
+    most = folders.total() * (len(seeds) + MOST_TRIALS) + 1
+    rows = read_rows(folder / EPISODES_FILE, EpisodeRow, most)
+    for number, row in enumerate(rows, 1):
+        if not math.isfinite(row.reward) or number == most:
+            raise damaged_line(folder / EPISODES_FILE, number, ": a row too many" if number == most else "")
     return Run(folder, record, tuple(rows))
 
 
 def read_log(run: Run, row: EpisodeRow) -> list[dict[str, Any]]:
     path = episode_file(run, row, LOG_FILE)
-    header, *records = _read_lines(path) or [{}]
+    if path.stat().st_size > _MAX_LOG_BYTES:
+        raise Refused(f"{path} is larger than an episode's log can be. Restore it from a copy.")
+    header, *records = list(read_objects(path)) or [{}]
     check_version(path, header, _LOG_VERSION)
     for number, record in enumerate(records, 2):
         match {"call": {"start_tick": 0}} | record:
             case {"tick": int(), "module": str(), "event": str(), "call": {"start_tick": int()}}:
                 pass
             case _:
-                raise _damaged(path, number)
+                raise damaged_line(path, number)
     return records
-
-
-def _read_lines(path: Path) -> list[dict[str, Any]]:
-    try:
-        lines = path.read_bytes().splitlines()
-    except OSError as error:
-        raise Refused(f"{path} cannot be read: {error.strerror}. Restore it from a copy.") from None
-    rows = []
-    for number, line in enumerate(lines, 1):
-        try:
-            rows.append({**json.loads(line)})
-        except (ValueError, TypeError, RecursionError):
-            raise _damaged(path, number) from None
-    return rows
-
-
-def _damaged(path: Path, line: int) -> Refused:
-    return Refused(f"{path}: line {line} is damaged. Restore the file from a copy.")
 
 
 def inside(run: Run, relative: str) -> Path:
@@ -237,27 +230,82 @@ def check_rows(run: Run) -> None:
             )
 
 
-def check_totals(run: Run) -> None:
-    stated: dict[str, Any]
-    if run.record.kind == "suite":
+def check_totals(run: Run) -> tuple[str, ...]:
+    """Counts are facts, and must be those of the rows. Returns the run's `notes`."""
+    record = run.record
+    if record.kind == "suite":
         summary = suite_summary(run)
-        stated, file = summary.model_dump(), RESULTS_FILE
-        derived = summarise_cases(summary.suite, run.cases, summary.planned, run.record.cost)
-        found = derived.model_dump(include={"cases", "passed", "pass_rate", "ci95", "mean_score"})
-    elif run.record.policies:
-        _, seeds = _plan(run)
-        planned = Counter(each.task for each in run.record.policies for _ in seeds)
-        stated, file = {"score": run.score and run.score.model_dump()}, EPISODES_FILE
-        found = {"score": score_run(run.episodes, planned).model_dump()}
+        derived = summarise_cases(summary.suite, run.cases, summary.planned, record.cost)
+        today = record.model_copy(update={"report": derived.model_dump()})
+        file, scenes = RESULTS_FILE, describe_case_scenes(run.cases)
+    elif record.policies:
+        seeds = planned_seeds(run)
+        planned = Counter(each.task for each in record.policies for _ in seeds)
+        today = record.model_copy(update={"score": score_run(run.episodes, planned)})
+        file, scenes = EPISODES_FILE, describe_scenes(run.episodes)
     else:
-        return
-    for field, theirs, ours in differences({name: stated[name] for name in found}, found):
-        if field.endswith("ci_estimates"):
-            continue  # Another release may word it differently.
-        raise Refused(
-            f"{run.path / RUN_FILE} gives {field} as {theirs!r:.80}, but {run.path / file} adds up to {ours!r:.80}. "
-            "One of them was changed. Restore it from a copy."
-        )
+        return ()
+    stated, found, notes = _counts(record), _counts(today), []
+    if record.schema_version == "1.0":
+        notes += [f"Its release did not mark {mark}." for mark in scene_marks(**scenes)]
+    else:
+        stated, found = stated | record.model_dump(include=set(scenes)), found | scenes
+    if change := next(differences(stated, found), None):
+        raise _changed(run, *change, f"{run.path / file} adds up to")
+    return (*notes, *_check_intervals(run, today))
+
+
+def _check_intervals(run: Run, today: RunRecord) -> list[str]:
+    """An interval comes of a method, which may have changed since. The journal tells that from an edit."""
+    stated = _intervals(run.record)
+    if (change := next(differences(stated, _intervals(today)), None)) is None:
+        return []
+    try:
+        published = published_record(run)
+    except Refused:
+        published = None
+    if published and (edit := next(differences(stated, _intervals(published)), None)):
+        raise _changed(run, *edit, f"{run.path / JOURNAL_FILE} gives")
+    field, then, now = (f"{each:.4f}" if isinstance(each, float) else each for each in change)
+    cause = "another method" if published else "another method, or were edited"
+    return [
+        f"This release does not confirm the stored intervals, which come from {cause}: {field} is {then!s:.80} "
+        f"in {RUN_FILE}, and the same rows now give {now!s:.80}."
+    ]
+
+
+def published_record(run: Run) -> RunRecord | None:
+    """The journal's copy of `run.json`, less its explorations and policies. Version 1.0 kept none."""
+    path = run.path / JOURNAL_FILE
+    data = read_journal(path)[0]["run"].get("published")
+    return None if data is None else parse_record(path, data, RunRecord)
+
+
+def _counts(record: RunRecord) -> dict[str, Any]:
+    if record.kind == "suite":
+        return {
+            name: (record.report or {}).get(name) for name in ("cases", "passed", "pass_rate", "mean_score")
+        }
+    return record.model_dump(
+        include={"score": dict.fromkeys(_COUNTS, True) | {"tasks": {"__all__": _COUNTS}}}
+    )
+
+
+def _intervals(record: RunRecord) -> dict[str, Any]:
+    if record.kind == "suite":
+        return {"ci95": (record.report or {}).get("ci95")}
+    # Without the words, which another release may choose differently.
+    spread = {"ci95", "ci_method", "rates", "sd_between_explorations", "sd_between_seeds"}
+    own = {"ci95": True, "ci_method": True, "new_explorations": spread}
+    wanted: Any = own | {"new_tasks": {"ci95", "ci_method"}, "tasks": {"__all__": own}}
+    return record.model_dump(include={"score": wanted})
+
+
+def _changed(run: Run, field: str, stated: object, found: object, source: str) -> Refused:
+    return Refused(
+        f"{run.path / RUN_FILE} gives {field} as {stated!r:.80}, but {source} {found!r:.80}. "
+        "One of them was changed. Restore it from a copy."
+    )
 
 
 def differences(a: Any, b: Any, path: str = "") -> Iterator[tuple[str, Any, Any]]:
@@ -270,6 +318,10 @@ def differences(a: Any, b: Any, path: str = "") -> Iterator[tuple[str, Any, Any]
             yield from differences(left, right, f"{path}[{index}]")
     elif a != b and not (isinstance(a, float) and isinstance(b, float) and math.isclose(a, b, abs_tol=1e-12)):
         yield path, a, b
+
+
+def planned_seeds(run: Run) -> tuple[int, ...]:
+    return _plan(run)[1]
 
 
 def _plan(run: Run) -> tuple[Counter[str], tuple[int, ...]]:

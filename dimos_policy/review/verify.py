@@ -3,7 +3,7 @@
 import importlib.metadata
 import platform
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any, Literal
 
@@ -11,9 +11,12 @@ from dimos_policy.episode.resimulate import play
 from dimos_policy.episode.task import Task
 from dimos_policy.episode.world import open_world
 from dimos_policy.errors import InfrastructureError, Refused
+from dimos_policy.evaluations.benchmark import Benchmark
 from dimos_policy.evaluations.drift import shorten
 from dimos_policy.evaluations.episodes import Episode
 from dimos_policy.evaluations.flow import Services, open_services
+from dimos_policy.evaluations.official import protocol_departures
+from dimos_policy.evaluations.scenes import by_task
 from dimos_policy.evaluations.settings import RunSettings
 from dimos_policy.evaluations.surveyed import survey_tasks
 from dimos_policy.jobs.environment import cpu_features
@@ -27,9 +30,11 @@ from dimos_policy.review.run import (
     find_run,
     frozen_artifact,
     name_episode,
+    planned_seeds,
     read_run,
 )
-from dimos_policy.review.worlds import run_tasks
+from dimos_policy.review.wording import marks, name_seeds
+from dimos_policy.review.worlds import find_benchmark, tasks_of
 from dimos_policy.store.action_log import ACTION_LOG, ActionLog, load_action_log
 from dimos_policy.store.records import EpisodeRow, Record
 
@@ -43,7 +48,7 @@ _HEADLINES = {
 
 
 class Verification(Record):
-    schema_version: str = "1.0"
+    schema_version: str = "1.1"
     verdict: Literal["identical", "same_outcomes", "different", "unreadable"]
     ok: bool = False
     """For `identical` and `same_outcomes`."""
@@ -58,6 +63,8 @@ class Verification(Record):
     """How this machine and install differ from the run's."""
     score: str | None = None
     """The score that was confirmed, with its marks."""
+    notes: tuple[str, ...] = ()
+    """The marks in full, and what this release would report otherwise than the run does."""
 
     def __bool__(self) -> bool:
         return self.ok
@@ -80,7 +87,8 @@ class Verification(Record):
             beside = "".join(f"; {name}: {count}" for name, count in counts.items() if count)
             lines.append(f"Action logs simulated again: {self.resimulated}{beside}")
         lines += [f"Drift: {line}" for line in self.drift]
-        return "\n".join([*lines, *([f"Score: {self.score}"] if self.score else [])])
+        lines += [f"Score: {self.score}"] if self.score else []
+        return "\n".join([*lines, *(f"Note: {note}" for note in self.notes)])
 
 
 @dataclass(frozen=True)
@@ -109,17 +117,27 @@ def verify_run(
             f"{folder} is a run of kind {run.record.kind!r}. Only a benchmark's runs and replays verify."
         )
     try:
-        audit(run)
+        notes = audit(run)
     except Refused as refusal:
         return Verification(verdict="different", first_difference=str(refusal))
     assert run.record.protocol is not None
     if rerun and run.record.protocol.clock != "lockstep":
         raise Refused("Under the realtime clock a policy never acts the same way twice. Leave out --rerun.")
-    tasks = run_tasks(run, benchmark)
+    subject = find_benchmark(run, benchmark)
+    tasks, notes = tasks_of(run, subject), (*notes, *_unmarked_departures(run, subject))
     # Without a rerun no agent-written code runs, so the check works where there is no sandbox.
     conditions = {"timeout": run.record.protocol.timeout_s, **({} if rerun else {"isolation": "process"})}
     with open_services(settings.model_copy(update=conditions), progress) as services:
-        return _simulate(run, tasks, services, rerun)
+        return _simulate(replace(run, notes=notes), tasks, services, rerun)
+
+
+def _unmarked_departures(run: Run, benchmark: Benchmark) -> Iterator[str]:
+    """A run keeps the marks that it was published with, though the benchmark or our rules may have changed."""
+    protocol, seeds = run.record.protocol, planned_seeds(run)
+    assert protocol is not None
+    today = protocol_departures(benchmark, seeds, protocol.timeout_s)
+    if unmarked := [each for each in today if each not in protocol.departures]:
+        yield f"Made here today, the run would be marked off-protocol for: {'; '.join(unmarked)}."
 
 
 def _resimulate(task: Task, seed: int, log: ActionLog, settle: bool = False) -> JobResult:
@@ -133,6 +151,7 @@ def _resimulate(task: Task, seed: int, log: ActionLog, settle: bool = False) -> 
         return JobResult(
             {
                 "success": verdict.success,
+                "solved_at_start": verdict.solved_at_start,
                 "reward": verdict.reward,
                 "steps": len(verdict.log.actions),
                 "initial_state_sha256": world.initial_state_sha256,
@@ -146,8 +165,14 @@ def _simulate(run: Run, tasks: Mapping[str, Task], services: Services, rerun: bo
     drift = tuple(dict.fromkeys(_drift(run, tasks, services, rerun)))
     rows = [row for row in run.episodes if row.actions_sha256]
     again = [row for row in rows if rerun and row.phase != "debug"]
+    results = _resimulate_all(run, rows, tasks, services, bool(drift))
+    compared = ("solved_at_start", "success", "departures")
     found = [
-        *_resimulate_all(run, rows, tasks, services, bool(drift)),
+        *(
+            each
+            for row in rows
+            for each in _differ(row, results[row], compared, _BITS, "its action log gives")
+        ),
         *_rerun_all(run, again, tasks, services),
     ]
     outcomes = [each.text for each in found if each.outcome]
@@ -171,12 +196,27 @@ def _simulate(run: Run, tasks: Mapping[str, Task], services: Services, rerun: bo
         different_bits=len(found) - len(outcomes),
         drift=drift,
         score=", ".join([f"{score.successes}/{score.episodes}", *run.marks]) if ok else None,
+        notes=(*map(str, marks(run.record)), *run.notes, *_unmarked_starts(results)) if ok else (),
     )
+
+
+def _unmarked_starts(results: Mapping[EpisodeRow, dict[str, Any] | str]) -> Iterator[str]:
+    rows = [row for row, now in results.items() if row.phase != "debug" and _was_not_noticed(row, now)]
+    if rows:
+        seeds = "; ".join(name_seeds(by_task((row.task, row.seed) for row in rows)))
+        yield (
+            f"The goal is met at the start of {seeds}, which the run's release did not check. "
+            f"{sum(row.success for row in rows)} of its successes would not count today: replay it."
+        )
+
+
+def _was_not_noticed(row: EpisodeRow, now: dict[str, Any] | str) -> bool:
+    return row.solved_at_start is None and isinstance(now, dict) and now["solved_at_start"]
 
 
 def _resimulate_all(
     run: Run, rows: Sequence[EpisodeRow], tasks: Mapping[str, Task], services: Services, drifted: bool
-) -> Iterator[_Difference]:
+) -> dict[EpisodeRow, dict[str, Any] | str]:
     def simulate(
         rows: Sequence[EpisodeRow], settle: bool, label: str
     ) -> dict[EpisodeRow, dict[str, Any] | str]:
@@ -195,12 +235,13 @@ def _resimulate_all(
         if drifted and row.success and isinstance(now, dict) and not now["success"]
         if now["final_state_sha256"] != row.final_state_sha256
     ]
-    for row, now in (results | simulate(short, True, "Settling")).items():
+    results |= simulate(short, True, "Settling")
+    for row, now in results.items():
         if isinstance(now, dict):
             # A policy's fault fails its episode whatever the world says.
             now["success"] &= row.status == "completed"
             now["departures"] = tuple(dict.fromkeys([*row.departures, *now["departures"]]))
-        yield from _differ(row, now, ("success", "departures"), _BITS, "its action log gives")
+    return results
 
 
 def _rerun_all(
@@ -235,7 +276,12 @@ def _differ(
 ) -> Iterator[_Difference]:
     if isinstance(now, str):
         yield _Difference(True, f"{name_episode(row)}: {source} no outcome. {now}")
-    elif field := next((name for name in (*outcomes, *bits) if getattr(row, name) != now[name]), None):
+        return
+    if row.solved_at_start is None:
+        # An old run is held to the rules of its release, and a note says what today's would change.
+        excused = {"solved_at_start", "success"} if _was_not_noticed(row, now) else {"solved_at_start"}
+        outcomes = [name for name in outcomes if name not in excused]
+    if field := next((name for name in (*outcomes, *bits) if getattr(row, name) != now[name]), None):
         text = (
             f"{name_episode(row)}: {field} is recorded as {getattr(row, field)}, and {source} {now[field]}."
         )

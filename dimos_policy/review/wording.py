@@ -1,7 +1,9 @@
 """How a score and its caveats are put, the same in the terminal, the tables and the page."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from dimos_policy.seeds import format_seeds
 from dimos_policy.store.records import RunRecord, RunScore
 
 REPORT_FILE = "report.html"
@@ -24,6 +26,7 @@ def marks(record: RunRecord) -> list[Mark]:
         found.append(Mark(f"{record.status} run", record.error or "it did not finish"))
     if record.protocol is not None and not record.protocol.official:
         found.append(Mark("off-protocol", "; ".join(record.protocol.departures)))
+    found += scene_marks(record.solved_at_start, record.repeated_scenes)
     if record.isolation != "sandbox":
         found.append(Mark("not sandboxed", "agent-written code ran with --isolation process"))
     some = "for some of the policies, " if "agents" in agent else ""
@@ -31,7 +34,26 @@ def marks(record: RunRecord) -> list[Mark]:
         found.append(Mark("scripted", f"{some}no model was called"))
     if agent.get("external"):
         found.append(Mark("external agent", f"{some}what it could see, and what it cost, are not recorded"))
+    if agent.get("unconfined"):
+        found.append(Mark("unconfined agent", f"{some}the user's own class, which could read the scorer"))
     return found
+
+
+def scene_marks(
+    solved_at_start: Mapping[str, Sequence[int]], repeated_scenes: Mapping[str, Sequence[int]]
+) -> list[Mark]:
+    kinds = (
+        ("goal met at the start", solved_at_start, "counted as failures"),
+        ("repeated scenes", repeated_scenes, "an interval counts each scene once"),
+    )
+    return [
+        Mark(label, f"{'; '.join(name_seeds(seeds))} ({effect})") for label, seeds, effect in kinds if seeds
+    ]
+
+
+def name_seeds(seeds: Mapping[str, Sequence[int]]) -> list[str]:
+    """A line for each task. A case has no seeds, and is given by its name."""
+    return [f"{name}, seeds {format_seeds(each)}" if each else name for name, each in seeds.items()]
 
 
 def span(bounds: tuple[float, float]) -> str:

@@ -15,7 +15,7 @@ from dimos_policy.episode.sandbox import ENTRY_POINTS
 from dimos_policy.episode.source import find_top_level
 from dimos_policy.episode.task import Task
 from dimos_policy.errors import Refused, unknown
-from dimos_policy.evaluations.benchmark import make_task, task_names
+from dimos_policy.evaluations.benchmark import Benchmark, make_task, task_names
 from dimos_policy.evaluations.target import is_file_target, resolve_benchmark
 from dimos_policy.review.run import Run, frozen_artifact, named_benchmark
 from dimos_policy.store.files import sha256, write_files
@@ -23,12 +23,16 @@ from dimos_policy.store.records import ARTIFACT_FOLDER, task_folder
 
 
 def run_tasks(run: Run, benchmark: str | None = None) -> dict[str, Task]:
-    """Under the lockstep clock, whatever the run's: an action log holds every tick. `benchmark` says where it is."""
+    """`benchmark` says where the run's benchmark is."""
+    return tasks_of(run, find_benchmark(run, benchmark))
+
+
+def find_benchmark(run: Run, benchmark: str | None) -> Benchmark:
     if not run.record.policies or (protocol := run.record.protocol) is None:
         raise Refused(
             f"{run.path} is a run of kind {run.record.kind!r}, with no episodes. Leave out --benchmark."
         )
-    target, config = named_benchmark(run)
+    target, _ = named_benchmark(run)
     found = benchmark or _beside_run(run, target) or target
     if not benchmark and (note := _note(run, found)) and not os.path.exists(note):
         options = f", with the options {protocol.options!r:.400}," if protocol.options else ""
@@ -47,6 +51,13 @@ def run_tasks(run: Run, benchmark: str | None = None) -> dict[str, Task]:
             f"{run.path} is a run of {protocol.benchmark}, and {benchmark or target} is {subject.name}. "
             "Name the run's own with --benchmark."
         )
+    return subject
+
+
+def tasks_of(run: Run, subject: Benchmark) -> dict[str, Task]:
+    """Under the lockstep clock, whatever the run's: an action log holds every tick."""
+    protocol, (_, config) = run.record.protocol, named_benchmark(run)
+    assert protocol is not None
     names, offered = (
         dict.fromkeys(each.task for each in run.record.policies),
         task_names(subject, protocol.options),

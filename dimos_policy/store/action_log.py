@@ -2,7 +2,6 @@
 
 import io
 import zipfile
-import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from dimos_policy.store.files import check_version
 
 ACTION_LOG = "actions.npz"
 _VERSION = "1.0"
+_MAX_BYTES = 1 << 30
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,10 +31,15 @@ class ActionLog:
 
 def load_action_log(path: Path) -> ActionLog:
     try:
-        with path.open("rb") as file, np.load(file, allow_pickle=False) as stored:
+        with zipfile.ZipFile(path) as archive:
+            if sum(each.file_size for each in archive.infolist()) > _MAX_BYTES:
+                raise ValueError(f"it unpacks to more than {_MAX_BYTES >> 30} GiB")
+        with np.load(path, allow_pickle=False) as stored:
             check_version(path, {"schema_version": str(stored["schema_version"])}, _VERSION)
             log = ActionLog(stored["actions"].astype(np.float64), stored["held"].astype(bool))
-    except (OSError, ValueError, KeyError, EOFError, TypeError, zipfile.BadZipFile, zlib.error) as error:
+    except Refused:
+        raise
+    except Exception as error:  # noqa: BLE001 - zipfile, zlib and numpy each have their own ways to fail.
         raise Refused(f"{path} is not a whole action log ({error}). Restore it from a copy.") from None
     if log.actions.ndim != 2 or log.held.shape != log.actions.shape[:1]:
         raise Refused(f"{path} is not a whole action log (its arrays do not fit). Restore it from a copy.")

@@ -1,19 +1,23 @@
 """Writing files so that a crash leaves the old or the new, and reading versioned ones back."""
 
 import hashlib
+import itertools
+import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
 from dimos_policy.errors import Refused, invalid
+from dimos_policy.store.migrations import VERSIONS, migrate
 from dimos_policy.text import read_json
 
 Model = TypeVar("Model", bound=BaseModel)
 
 _MAX_RECORD_BYTES = 64 << 20
+_MAX_LINE_BYTES = 256 << 20
 
 
 def sha256(data: bytes) -> str:
@@ -57,20 +61,61 @@ def dump_record(record: BaseModel) -> bytes:
 
 def read_record(path: Path, model: type[Model], what: str) -> Model:
     """A stored JSON record, refused by name if it is damaged or of a newer format."""
-    data = read_json(path, what=what, max_bytes=_MAX_RECORD_BYTES)
+    return parse_record(path, read_json(path, what=what, max_bytes=_MAX_RECORD_BYTES), model)
+
+
+def read_rows(path: Path, model: type[Model], most: int | None = None) -> list[Model]:
+    """The records of a JSON Lines file, or the first `most`."""
+    lines = enumerate(itertools.islice(read_objects(path), most), 1)
+    return [parse_record(path, data, model, f", line {number}") for number, data in lines]
+
+
+def parse_record(path: Path, data: Any, model: type[Model], where: str = "") -> Model:
+    """Data that was stored at `path`, in this version of its format or an older one."""
     check_version(path, data, model.model_fields["schema_version"].default)
     try:
-        return model.model_validate(data)
+        return model.model_validate(migrate(model.__name__, data))
     except ValidationError as error:
-        raise invalid(str(path), error) from None
+        raise invalid(f"{path}{where}", error) from None
 
 
-def check_version(path: Path, data: Any, supported: str) -> None:
+def check_version(path: Path, data: Any, latest: str) -> None:
+    """`latest` is the version in which this release writes the format."""
     found = data.get("schema_version") if isinstance(data, dict) else None
+    readable = VERSIONS[: VERSIONS.index(latest) + 1]
+    listed = " and ".join(f'"{each}"' for each in readable)
     if found is None:
-        raise Refused(f'{path} has no "schema_version". This release reads version "{supported}".')
-    if found != supported:
+        raise Refused(f'{path} has no "schema_version". This release reads version {listed}.')
+    if found not in readable:
         raise Refused(
-            f'{path} has schema_version {found!r:.40}, and this release reads "{supported}". '
+            f"{path} has schema_version {found!r:.40}, and this release reads {listed}. "
             "If a newer release wrote it, upgrade dimos-policy."
         )
+
+
+def read_objects(path: Path) -> Iterator[dict[str, Any]]:
+    """The object on each line of a JSON Lines file."""
+    for number, line in enumerate(read_lines(path), 1):
+        try:
+            data = {**json.loads(line)}
+        except (ValueError, TypeError, RecursionError):
+            raise damaged_line(path, number) from None
+        yield data
+
+
+def read_lines(path: Path) -> Iterator[bytes]:
+    """One at a time, each with its line end, so that a huge file is never held in memory."""
+    if path.exists() and not path.is_file():
+        raise Refused(f"{path} is not a file. Restore it from a copy.")
+    try:
+        with path.open("rb") as file:
+            for number, line in enumerate(iter(lambda: file.readline(_MAX_LINE_BYTES), b""), 1):
+                if len(line) == _MAX_LINE_BYTES:
+                    raise damaged_line(path, number, f": it is longer than {_MAX_LINE_BYTES >> 20} MiB")
+                yield line
+    except OSError as error:
+        raise Refused(f"{path} cannot be read: {error.strerror}. Restore it from a copy.") from None
+
+
+def damaged_line(path: Path, number: int, how: str = "") -> Refused:
+    return Refused(f"{path}: line {number} is damaged{how}. Restore the file from a copy.")

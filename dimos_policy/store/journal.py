@@ -8,10 +8,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from dimos_policy.errors import Refused
-from dimos_policy.store.files import check_version, sync_folder
+from dimos_policy.store.files import check_version, damaged_line, read_lines, sync_folder
 
-_VERSION = "1.0"
+_VERSION = "1.1"
 
 
 def read_journal(path: Path) -> tuple[dict[str, dict[str, Any]], int]:
@@ -27,23 +26,20 @@ def read_journal(path: Path) -> tuple[dict[str, dict[str, Any]], int]:
 
 def _rows(path: Path) -> Iterator[tuple[Any, int, int]]:
     """Each row, with where it starts and its length. A torn last row is left out."""
-    start = 0
-    with path.open("rb") as file:
-        for number, line in enumerate(file, 1):
-            try:
-                row = json.loads(line if line.endswith(b"\n") else b"")
-                if number == 1:
-                    check_version(path, row, _VERSION)
-                elif not (isinstance(row["kind"], str) and isinstance(row["key"], str) and "data" in row):
-                    raise ValueError
-            except (ValueError, KeyError, TypeError, RecursionError):
-                if file.read(1):
-                    raise Refused(
-                        f"{path}: line {number} is damaged. Restore the file from a copy."
-                    ) from None
-                return
-            yield row, start, len(line)
-            start += len(line)
+    start, lines = 0, read_lines(path)
+    for number, line in enumerate(lines, 1):
+        try:
+            row = json.loads(line if line.endswith(b"\n") else b"")
+            if number == 1:
+                check_version(path, row, _VERSION)
+            elif not (isinstance(row["kind"], str) and isinstance(row["key"], str) and "data" in row):
+                raise ValueError
+        except (ValueError, KeyError, TypeError, RecursionError):
+            if next(lines, None):
+                raise damaged_line(path, number) from None
+            return
+        yield row, start, len(line)
+        start += len(line)
 
 
 class Journal:

@@ -2,7 +2,8 @@
 
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict
+import numpy as np
+from pydantic import BaseModel, ConfigDict, ValidatorFunctionWrapHandler, field_validator
 
 from dimos_policy.store.steps import Usage
 from dimos_runtime.client.trial import Status
@@ -12,14 +13,32 @@ Isolation = Literal["sandbox", "process"]
 
 ARTIFACT_FOLDER = "artifact"
 """Within a task's folder."""
+AGENT_MARKS = ("scripted", "external", "unconfined")
+"""The keys of an agent's description that go wherever its score does."""
 
 
 class Record(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
 
+class Settings(Record):
+    """What a user sets. Pydantic alone would take `True` for the number 1."""
+
+    @field_validator("*", mode="wrap")
+    @classmethod
+    def _refuse_booleans(cls, given: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+        value = validate(given)
+        if is_boolean_as_number(given, value):
+            raise ValueError(f"this takes a number, not {given}.")
+        return value
+
+
+def is_boolean_as_number(given: object, validated: object) -> bool:
+    return isinstance(given, bool | np.bool_) and type(validated) in (int, float)
+
+
 class EpisodeRow(Record):
-    schema_version: str = "1.0"
+    schema_version: str = "1.1"
     task: str
     repeat: int
     seed: int
@@ -40,6 +59,8 @@ class EpisodeRow(Record):
     actions_sha256: str | None = None
     seen: bool = False
     """Whether this is a scored episode on a scene that the agent could see."""
+    solved_at_start: bool | None = False
+    """Whether the goal was met before the policy acted, which is never a success. None if it was not checked."""
     departures: tuple[str, ...] = ()
     attempts: int = 1
     duration_seconds: float = 0.0
@@ -138,7 +159,7 @@ class PolicyRecord(Record):
 
 
 class RunRecord(Record):
-    schema_version: str = "1.0"
+    schema_version: str = "1.1"
     run_id: str
     kind: str
     status: Literal["completed", "failed", "cancelled"]
@@ -159,5 +180,9 @@ class RunRecord(Record):
     explorations: tuple[ExplorationRecord, ...] = ()
     policies: tuple[PolicyRecord, ...] = ()
     score: RunScore | None = None
+    solved_at_start: dict[str, tuple[int, ...]] = {}
+    """By task: the scored seeds whose goal was met at the start. In a suite the keys are cases, with no seeds."""
+    repeated_scenes: dict[str, tuple[int, ...]] = {}
+    """Likewise, those that give the scene of an earlier one."""
     report: dict[str, Any] | None = None
     """A free-form evaluation's own result."""

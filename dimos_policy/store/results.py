@@ -1,13 +1,9 @@
 """The stored results of cases: a suite's `results.jsonl` and `summary.json`, and a lone `result.json`."""
 
-import json
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import ValidationError
-
-from dimos_policy.errors import Refused, invalid
-from dimos_policy.store.files import check_version
+from dimos_policy.store.files import read_rows
 from dimos_policy.store.records import Isolation, Record
 
 RESULTS_FILE = "results.jsonl"
@@ -24,7 +20,7 @@ def case_folder(case_id: str) -> str:
 
 
 class CaseResult(Record):
-    schema_version: str = "1.0"
+    schema_version: str = "1.1"
     case_id: str
     group: str
     """Cases that share a group are one draw in an interval. By default, the case's id."""
@@ -40,6 +36,10 @@ class CaseResult(Record):
     error: str | None = None
     earlier_errors: tuple[str, ...] = ()
     """Why each earlier attempt was lost to infrastructure."""
+    solved_at_start: bool = False
+    """Of a `Sim`: whether its goal was met before the agent acted. It then scores 0."""
+    scene_sha256: str | None = None
+    """Of a `Sim`'s task, initial state and instruction. Cases that share it are one draw in an interval."""
     turns: int = 0
     tool_calls: int = 0
     prompt_tokens: int = 0
@@ -104,20 +104,6 @@ class QuestionResult(Record):
     isolation: Isolation
 
 
-def read_results(folder: Path) -> list[CaseResult]:
+def read_results(folder: Path, most: int | None = None) -> list[CaseResult]:
     """In the suite's order."""
-    path, rows = folder / RESULTS_FILE, []
-    try:
-        lines = path.read_bytes().splitlines()
-    except OSError as error:
-        raise Refused(f"{path} cannot be read: {error.strerror}. Name the folder of a suite's run.") from None
-    for number, line in enumerate(lines, 1):
-        try:
-            data = json.loads(line)
-            check_version(path, data, CaseResult.model_fields["schema_version"].default)
-            rows.append(CaseResult.model_validate(data))
-        except ValidationError as error:
-            raise invalid(f"{path}, line {number}", error) from None
-        except (ValueError, RecursionError):
-            raise Refused(f"{path}: line {number} is damaged. Restore the file from a copy.") from None
-    return rows
+    return read_rows(folder / RESULTS_FILE, CaseResult, most)

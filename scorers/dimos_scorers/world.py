@@ -48,7 +48,7 @@ class World(ABC):
 
     @abstractmethod
     def score(self) -> Score:
-        """Privileged. It is asked after every tick, and must not change the state."""
+        """Privileged. It is asked after the reset and every tick, and must not change the state."""
 
     @abstractmethod
     def state(self) -> NDArray[np.float64]:

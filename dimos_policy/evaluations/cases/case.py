@@ -62,6 +62,9 @@ class EvalCase:
             or callable(self.grade),
             "tags must be a list of strings": isinstance(self.tags, list | tuple | set | frozenset)
             and all(isinstance(tag, str) for tag in self.tags),
+            "timeout_s and threshold must be numbers, not True or False": not any(
+                isinstance(each, bool) for each in (self.timeout_s, self.threshold)
+            ),
             "timeout_s must be positive": self.timeout_s is None or 0 < self.timeout_s < math.inf,
             "threshold must be above 0, and at most 1": 0 < self.threshold <= 1,
             "group must be a string": self.group is None or isinstance(self.group, str),

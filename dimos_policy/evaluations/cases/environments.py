@@ -66,6 +66,9 @@ class Sim:
             raise TypeError(
                 "A Sim takes its world and blueprint from a Benchmark: Sim(BENCHMARK, task, seed)."
             )
+        for name in ("seed", "horizon", "at_rest_m", "at_rest_s"):
+            if isinstance(getattr(self, name), bool):
+                raise ValueError(f"Sim.{name} must be a number, not {getattr(self, name)}.")
         if not isinstance(self.seed, int) or not 0 <= self.seed < 2**32:
             raise ValueError(f"Sim.seed must be an integer from 0 to 2**32 - 1; got {self.seed!r}.")
         if not isinstance(self.options, Mapping):

@@ -72,9 +72,10 @@ def check_idle(subject: Subject) -> str:
             _hold(subject, referee)
         else:
             referee.settle()
-        if referee.verdict()["success"]:
+        verdict = referee.verdict()
+        if verdict["success"] or verdict["solved_at_start"]:
             raise Broken(
-                f"Doing nothing succeeds on seed {seed}, at tick {referee.tick}. "
+                f"Doing nothing succeeds on seed {seed}, at tick {referee.tick if verdict['success'] else 0}. "
                 "Start each scene away from its goal, or tighten score()."
             )
         if referee.diverged:

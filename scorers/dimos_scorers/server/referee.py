@@ -1,5 +1,6 @@
 """One episode of a world, under the scoring rules: clipping, the horizon, latched success, the action log."""
 
+import contextlib
 import dataclasses
 import hashlib
 import math
@@ -37,6 +38,11 @@ class Referee:
         self._success, self._reward = False, 0.0
         self._divergence: str | None = None
         self.initial_state_sha256 = self._state_sha256()
+        self._settle_ticks = max(MIN_SETTLE_TICKS, round(SETTLE_SECONDS * self.spec.control_hz))
+        self._solved_at_start = False
+        # A score may read what only a step provides, such as the `info` of a Gymnasium environment.
+        with contextlib.suppress(Exception):
+            self._solved_at_start = bool(world.score().success)
 
     @property
     def tick(self) -> int:
@@ -83,13 +89,16 @@ class Referee:
 
     def settle(self) -> None:
         """Let a success that must last, or an object that must come to rest, do so."""
-        for _ in range(max(MIN_SETTLE_TICKS, round(SETTLE_SECONDS * self.spec.control_hz))):
+        for _ in range(self._settle_ticks):
             if not self.over:
                 self.hold()
 
     def verdict(self) -> dict[str, Any]:
+        """`success` is the world's own word. It is `quick` if it came within the time that settling takes."""
         return {
             "success": self._success,
+            "solved_at_start": self._solved_at_start,
+            "quick": self._success and self.tick <= self._settle_ticks,
             "reward": self._reward,
             "divergence": self._divergence,
             "facts": self._world.facts(),

@@ -53,7 +53,7 @@ def test_thinking_misses_ticks_the_run_is_marked_and_the_log_plays_back(thinker,
     assert row["missed_ticks"] >= 11
     protocol = record(run)["protocol"]
     assert (protocol["clock"], protocol["official"]) == ("realtime", False)
-    assert protocol["departures"] == ["realtime clock"]
+    assert protocol["departures"] == ["seeds 1", "realtime clock"]
     assert json.loads(command("verify", run, "--json").stdout)["verdict"] == "identical"
     log = load_action_log(run / "tasks/near/0/episodes/1" / ACTION_LOG)
     assert (log.held.sum(), len(log.held)) == (row["missed_ticks"], row["steps"])

@@ -94,7 +94,11 @@ def test_changed_options_and_conditions_are_marked(artifact, tmp_path):
     command(
         "replay", artifact, "--seeds", "0", "--set", "evaluation.fault_seed=9", "--output", tmp_path / "run"
     )
-    assert record(tmp_path / "run")["protocol"]["departures"] == ["50 debug trials", "option fault_seed=9"]
+    assert record(tmp_path / "run")["protocol"]["departures"] == [
+        "first 1 seeds",
+        "50 debug trials",
+        "option fault_seed=9",
+    ]
     assert record(tmp_path / "run")["drift"] == [
         "timeout: frozen with 300.0, replayed with 60.0",
         "options.fault_seed: frozen with none, replayed with 9",

@@ -56,11 +56,12 @@ def test_folder_replays_and_says_what_is_left_out(folder, tmp_path):
 
 def test_only_the_first_task_is_reset_ahead_and_each_world_is_built_once(folder, tmp_path):
     run(folder, (0, 1, 2), config={"diary": str(tmp_path / "diary")})
+    # These episodes succeed so quickly that each is followed by one in which nothing is done.
     assert Counter((tmp_path / "diary").read_text().splitlines()) == {
         "build plain/0": 1,
-        "reset plain/0": 6,
+        "reset plain/0": 3 + 2 * 3,
         "build plain/1": 1,
-        "reset plain/1": 3,
+        "reset plain/1": 2 * 3,
     }
 
 
@@ -124,7 +125,7 @@ def test_seen_scene_of_a_later_task_stops_the_run_unscored_until_it_is_allowed(f
     assert ("plain/1", 7) not in [(row["task"], row["seed"]) for row in rows(output)]
     run(folder, (6, 7), resume=True, allow_seen=True)
     assert [(row["task"], row["seed"]) for row in rows(output) if row["seen"]] == [("plain/1", 7)]
-    assert record(output)["protocol"]["departures"] == ["scored on scenes that the agent saw"]
+    assert record(output)["protocol"]["departures"] == ["seeds 6-7", "scored on scenes that the agent saw"]
 
 
 @pytest.mark.parametrize(

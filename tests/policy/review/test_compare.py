@@ -28,7 +28,7 @@ def test_episodes_are_paired_by_task_and_seed_and_the_rest_is_named(make):
     assert result.unpaired_b == ("lift, seeds 10", "place, seeds 1-10")
     assert "Only B succeeded: lift, seeds 2-7" in str(result)
     assert "No difference is shown" in str(result)
-    assert f"A: {a}  [scripted]" in str(result)
+    assert f"A: {a}  [off-protocol, scripted]" in str(result)
 
 
 def test_runs_on_other_seeds_get_an_unpaired_test_that_says_so(make):

@@ -144,7 +144,7 @@ def test_a_moved_run_is_identical_and_stays_as_it_was(copied):
     before = digests(copied)
     result = verify(copied, rerun=True)
     assert (result.verdict, result.resimulated, result.rerun, result.drift) == ("identical", 10, 8, ())
-    assert result.score == "3/8, scripted"
+    assert result.score == "3/8, off-protocol, scripted"
     assert digests(copied) == before
 
 
