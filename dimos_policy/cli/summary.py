@@ -29,7 +29,7 @@ def run_and_print(run: Callable[[], RunRecord], output: Path, as_json: bool) -> 
         print(f"Interrupted.{kept if partial.exists() else ''}", file=sys.stderr)
         raise typer.Exit(130) from None
     if record.kind == "case":
-        result = read_record(output.expanduser() / RESULT_FILE, QuestionResult, "result")
+        result = read_record(output / RESULT_FILE, QuestionResult, "result")
         print(result.model_dump_json(indent=2) if as_json else printable(_question(result, record, output)))
         if result.infra_error:
             print(printable(f"The run failed. {result.infra_error}"), file=sys.stderr)

@@ -14,6 +14,7 @@ from dimos_policy.episode.source import Source, locate
 from dimos_policy.episode.task import Task, interpreter
 from dimos_policy.errors import Refused, unknown
 from dimos_policy.seeds import parse_seeds
+from dimos_policy.text import user_path
 
 _TASK_NAME = re.compile(r"\w[\w .+=@-]*(/\w[\w .+=@-]*)*")
 
@@ -137,7 +138,7 @@ def _python(python: str | os.PathLike[str] | None, beside: Path | None) -> str |
     if python is None or (isinstance(python, str) and os.sep not in python):
         return python
     # Not resolved: a virtual environment's Python is a link, and only works under its own name.
-    return os.path.abspath((beside or Path.cwd()) / Path(python).expanduser())
+    return os.path.abspath((beside or Path.cwd()) / user_path(python))
 
 
 def _calling_file() -> Path | None:

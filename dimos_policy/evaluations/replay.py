@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from dimos_policy.episode.machine import refuse_unfit_machine
 from dimos_policy.episode.run import clock_departures
 from dimos_policy.episode.survey import survey
 from dimos_policy.errors import Refused
@@ -63,6 +64,7 @@ def replay(
     output = check_output(output, settings.resume)
     if not (tasks or count_missing) and len({entry.setting.path for entry in entries}) > 1:
         _tell_of_missing(subject, values, entries, progress)
+    refuse_unfit_machine(settings.timeout)
     with open_services(settings, progress) as services:
         flow = ReplayFlow(subject, target.reference, values, entries, seeds, allow_seen, services)
         return conduct(flow, output, services, finish)

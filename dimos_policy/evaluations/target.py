@@ -22,7 +22,7 @@ from dimos_policy.evaluations.evaluation import Evaluation
 from dimos_policy.evaluations.importing import guarded, load_attribute, load_module
 from dimos_policy.store.files import check_version
 from dimos_policy.store.records import Record
-from dimos_policy.text import read_json
+from dimos_policy.text import read_json, user_path
 
 MAX_SPEC_BYTES = 1 << 20
 _SUITE = "SUITE"
@@ -62,6 +62,8 @@ class _Spec(Record):
 def resolve(target: str | BenchmarkAdapter) -> Target:
     if isinstance(target, BenchmarkAdapter):
         return Target(target, target.name, source="option")
+    expanded = user_path(target)
+    target = str(expanded) if target.startswith("~") else target
     if not target.lower().endswith(".json"):
         return Target(_load(target), target)
     path = Path(target)

@@ -16,6 +16,7 @@ from dimos_policy.review.wording import REPORT_FILE
 from dimos_policy.review.worlds import remember_benchmark, run_tasks
 from dimos_policy.store.files import write_files
 from dimos_policy.store.run_directory import RUN_FILE
+from dimos_policy.text import user_path
 
 
 def add_report(run: Path, services: Services) -> None:
@@ -68,7 +69,7 @@ def write_report(
 
 def check_destination(run: Run, path: Path) -> Path:
     """Of the page or a table. Within a run, only its report may be replaced."""
-    path = path.expanduser()
+    path = user_path(path)
     if path.is_dir():
         raise Refused(f"--output {path} is a directory. Name a file.")
     place = path.parent.resolve() / path.name

@@ -29,6 +29,7 @@ from dimos_policy.store.run_directory import (
     partial_of,
     read_run_record,
 )
+from dimos_policy.text import user_path
 from dimos_runtime import open_memory
 from dimos_runtime.client.trial import LOG_FILE, MEMORY_FILE, Logs
 from dimos_runtime.memory.reader import Memory
@@ -109,7 +110,7 @@ def load_run(path: PathLike) -> Run:
 
 
 def find_run(path: PathLike) -> Path:
-    folder = Path(path).expanduser()
+    folder = user_path(path)
     folder = folder.parent if folder.name == RUN_FILE else folder
     if (folder / RUN_FILE).exists():
         return folder

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any, Literal
 
+from dimos_policy.episode.machine import refuse_unfit_machine
 from dimos_policy.episode.resimulate import play
 from dimos_policy.episode.task import Task
 from dimos_policy.episode.world import open_world
@@ -127,6 +128,8 @@ def verify_run(
     tasks, notes = tasks_of(run, subject), (*notes, *_unmarked_departures(run, subject))
     # Without a rerun no agent-written code runs, so the check works where there is no sandbox.
     conditions = {"timeout": run.record.protocol.timeout_s, **({} if rerun else {"isolation": "process"})}
+    if rerun:
+        refuse_unfit_machine(run.record.protocol.timeout_s)
     with open_services(settings.model_copy(update=conditions), progress) as services:
         return _simulate(replace(run, notes=notes), tasks, services, rerun)
 
