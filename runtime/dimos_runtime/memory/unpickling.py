@@ -1,7 +1,7 @@
 """Plain data out of a pickle, with nothing imported and nothing called.
 
 `pickle.Unpickler` lets a few bytes ask for gigabytes or crash the interpreter, whatever its `find_class`
-allows. So the opcodes of protocols 4 and 5 that plain data needs are interpreted here, and every value
+allows. So the opcodes of protocols 2 to 5 that plain data needs are interpreted here, and every value
 costs memory in proportion to the bytes that spell it.
 """
 
@@ -9,7 +9,7 @@ import math
 import pickle
 import struct
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -56,6 +56,9 @@ _MEMOIZE, _MARK, _STOP, _FRAME, _GET, _LONG_GET = (
 _WORD, _SETITEM, _SETITEMS, _APPENDS = (
     pickle.SHORT_BINUNICODE + pickle.SETITEM + pickle.SETITEMS + pickle.APPENDS
 )
+_PUT, _LONG_PUT, _GLOBAL, _PERSISTENT_ID = (
+    pickle.BINPUT + pickle.LONG_BINPUT + pickle.GLOBAL + pickle.BINPERSID
+)
 _TAKES: dict[bytes, int | None] = {
     **dict.fromkeys((pickle.ADDITEMS, pickle.TUPLE, pickle.FROZENSET)),
     **dict.fromkeys((pickle.APPEND, pickle.TUPLE1, pickle.BUILD), 1),
@@ -75,15 +78,23 @@ _ALLOWED = {
 }
 
 
+class NotPlain(ValueError):
+    """The pickle names a class or a function that is not allowed."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(
+            f"it holds a pickled {name}, and loading that would run code. "
+            "Only plain data and numpy arrays are read. Record it as a message, or read it with DimOS"
+        )
+        self.pickled = name
+
+
 class _Name:
     """An allowed class or function, which is never looked up."""
 
     def __init__(self, module: str, name: str) -> None:
         if f"{module.replace('._core.', '.core.')}.{name:.200}" not in _ALLOWED:
-            raise ValueError(
-                f"it holds a pickled {module:.200}.{name:.200}, and loading that would run code. "
-                "Only plain data and numpy arrays are read. Record it as a message, or read it with DimOS"
-            )
+            raise NotPlain(f"{module:.200}.{name:.200}")
         self.name = name
 
 
@@ -95,17 +106,21 @@ class _Unbuilt:
         self.built: object = self
 
 
-def load_plain(blob: bytes) -> Any:
-    """Raises ValueError for anything but plain data."""
-    if blob[:2] not in (b"\x80\x04", b"\x80\x05"):
-        raise ValueError("it is not a pickle of protocol 4 or 5")
+def load_plain(blob: bytes, stand_ins: Mapping[str, object] | None = None) -> Any:
+    """Raises ValueError for anything but plain data.
+
+    `stand_ins` gives the caller's own value or function for each further `module.name` that a pickle of protocol
+    2 or 3 may hold. With them, a persistent id is read as the plain value that it is.
+    """
+    if blob[:2] not in (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"):
+        raise ValueError("it is not a pickle of protocol 2 to 5")
     try:
-        return _interpret(blob)
+        return _interpret(blob, stand_ins or {})
     except (IndexError, TypeError, AttributeError, OverflowError, RecursionError, struct.error) as error:
         raise ValueError(f"the pickle is damaged ({error})") from error
 
 
-def _interpret(blob: bytes) -> Any:
+def _interpret(blob: bytes, stand_ins: Mapping[str, object]) -> Any:
     stack: list[Any] = []
     memo: list[Any] = []
     marks: list[int] = []
@@ -150,6 +165,17 @@ def _interpret(blob: bytes) -> Any:
             start, at = at, at + (1 if opcode == _GET else 4)
             value = memo[int.from_bytes(blob[start:at], "little")]
             stack.append(value.built if type(value) is _Unbuilt else value)
+        elif opcode in (_PUT, _LONG_PUT):
+            start, at = at, at + (1 if opcode == _PUT else 4)
+            if int.from_bytes(blob[start:at], "little") != len(memo):
+                raise IndexError("an opcode numbers a value out of order")
+            memo.append(stack[-1])
+        elif opcode == _GLOBAL:
+            start, at = at, blob.index(b"\n", blob.index(b"\n", at) + 1) + 1
+            module, name = _text(blob[start : at - 1]).split("\n")
+            stack.append(stand_ins.get(f"{module}.{name}") or _Name(module, name))
+        elif opcode == _PERSISTENT_ID and stand_ins:
+            continue
         else:
             code = blob[at - 1 : at]
             if code not in _TAKES:
@@ -204,7 +230,9 @@ def _key(key: Any) -> Any:
     return key
 
 
-def _construct(function: _Name, arguments: tuple[Any, ...]) -> object:
+def _construct(function: _Name | Callable[..., object], arguments: tuple[Any, ...]) -> object:
+    if callable(function):  # Only a stand-in can be.
+        return function(*arguments)
     match function.name, arguments:
         case "complex", (float(real), float(imaginary)):
             return complex(real, imaginary)

@@ -59,6 +59,21 @@ def test_spec_is_the_official_protocol_and_records_what_was_simulated(libero):
     }
 
 
+def test_the_notes_give_an_instructions_directions_as_the_camera_sees_them(libero):
+    def probe(world):
+        world.reset(0)
+        frame, centre = world.render("agentview"), np.array([0, 0, 0.9])
+        return world.spec.notes, [
+            frame.project(centre + step) - frame.project(centre) for step in np.eye(3) / 10
+        ]
+
+    notes, (along_x, along_y, _) = libero.run(probe)
+    assert "directions are those of the agentview image" in notes
+    assert "left is -y, right is +y, the front is +x" in notes
+    assert along_y[0] > 10
+    assert along_x[1] > 10
+
+
 def test_reset_keeps_the_chosen_initial_state(libero):
     def probe(world):
         address = world.env.sim.model.get_joint_qpos_addr("plate_1_joint0")[0]
@@ -323,7 +338,24 @@ def test_bad_task_or_option_is_refused_with_the_choices(libero, task, options, m
         (GOAL, "(And (On butter_1 plate_1)", "not valid BDDL"),
         ("(:language Put the butter on the plate)", "", "has no instruction"),
         ("LIBERO_Floor", "LIBERO_Roof", "names no known problem"),
-        ("- butter", "- margarine", "margarine"),
+        ("- butter", "- buter", "butter_1 is of the unknown kind 'buter'. Did you mean 'butter'?"),
+        ("- floor", "- floor oven_1 - oven", "in :fixtures, oven_1 is of the unknown kind 'oven'"),
+        ("floor - floor", "floor - table", "in :fixtures, floor is of the unknown kind 'table'"),
+        ("(On butter_1 floor_near)", "(On butter_2 floor_near)", "names 'butter_2', which is no object"),
+        (
+            "(On butter_1 floor_near)",
+            "(On butter_1 near)",
+            "names 'near', which is no object, fixture or region",
+        ),
+        (
+            "(On butter_1 floor_near)",
+            "(At butter_1 floor_near)",
+            "in :init, 'at' is not among the predicates",
+        ),
+        ("(On butter_1 floor_near)", "(On butter_1)", "in :init, 'on' takes 2 objects"),
+        ("(On butter_1 floor_near)", "(On floor plate_1)", "'floor' cannot be used as :init uses it"),
+        ("(:ranges ((-0.1 -0.2 0.0 -0.1)))", "", "floor_near lies on floor, and needs (:ranges"),
+        ("(near (:target floor)", "(near (:on floor)", "each region (NAME (:target OBJECT)"),
     ],
 )
 def test_malformed_task_is_refused_by_name(libero, tmp_path, old, new, message):
@@ -331,6 +363,20 @@ def test_malformed_task_is_refused_by_name(libero, tmp_path, old, new, message):
     error = libero.run(refusal, "spread", {"bddl_dir": str(tmp_path)})
     assert error.startswith("spread")
     assert message in error
+    assert "KeyError" not in error
+
+
+@pytest.mark.parametrize(
+    ("target", "message"),
+    [
+        ("shelf_1", "names a region of 'shelf_1', which is no object or fixture"),
+        ("plate_1", "names a region that plate_1 does not have"),
+    ],
+)
+def test_a_region_of_something_that_has_none_is_refused(libero, tmp_path, target, message):
+    task = OWN_TASK.replace("(near (:target floor)", f"(near (:target {target})")
+    (tmp_path / "spread.bddl").write_text(task.replace("floor_near", f"{target}_near"))
+    assert message in libero.run(refusal, "spread", {"bddl_dir": str(tmp_path)})
 
 
 @pytest.mark.parametrize(

@@ -97,6 +97,11 @@ def _build(task: Task) -> Any:
         ).env
     except MemoryError:
         raise
+    except KeyError as error:
+        raise ValueError(
+            f"{task.name} has a malformed scene: {error} cannot be used as :init uses it. A fixture stands on a "
+            f"region of the table or floor, and an object on a region or another object. Correct {task.file}."
+        ) from error
     except Exception as error:  # LIBERO reports a bad task file by whatever happens to break.
         raise ValueError(f"{task.name}: LIBERO cannot build {task.file}: {error!r}.") from error
     # Readings come straight from the simulator's data, so nothing needs to sample them on every substep.

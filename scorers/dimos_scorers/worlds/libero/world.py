@@ -21,7 +21,9 @@ _STAY_OPEN = np.array([0, 0, 0, 0, 0, 0, -1.0])
 
 _NOTES = (
     "A Franka Panda arm with a parallel gripper. The world's z axis points up. The arm's base is at {base}, "
-    "facing +x, so +y is to its left.\n"
+    "facing +x.\n"
+    "An instruction's directions are those of the agentview image, which faces the robot, and never the robot's "
+    "own: left is -y, right is +y, the front is +x (nearer that camera) and the back is -x (nearer the robot).\n"
     "An action is [dx, dy, dz, rx, ry, rz, grip], each in [-1, 1]. It sets a compliant controller's goal, "
     "relative to the tool's present pose and in world axes: 1 is 0.05 m, or 0.5 rad of a rotation vector. "
     "The tool covers about a quarter of that in a tick. A positive grip closes the fingers, a negative one "
@@ -84,6 +86,7 @@ class Libero(World):
             f"world subclassed as {type(self).__name__}": type(self) is not Libero,
         }
         self.departures = [departure for departure, applies in departures.items() if applies]
+        corrected = bddl_dir is None and task in tasks.CORRECTED_INSTRUCTIONS
         self.spec = WorldSpec(
             instruction=self._task.instruction,
             action_low=[-1.0] * 7,
@@ -100,6 +103,7 @@ class Libero(World):
                 "task_sha256": hashlib.sha256(self._task.file.read_bytes()).hexdigest(),
                 "states_sha256": hashlib.sha256(self._task.states.tobytes()).hexdigest(),
                 "departures": list(self.departures),
+                **({"corrected_instruction": self._task.instruction} if corrected else {}),
             },
         )
         self._warm_up()
