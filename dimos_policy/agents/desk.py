@@ -3,7 +3,6 @@
 import dataclasses
 import math
 import threading
-import time
 from collections import deque
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
@@ -14,6 +13,7 @@ from typing import Any
 
 from dimos_policy.agents.agent import AgentResult, Limits, Prompt, StopReason, Tool, ToolResult
 from dimos_policy.store.steps import Step, ToolCall, Usage
+from dimos_runtime.wire.clock import awake
 
 GET_TASK, LAST_RESULT, FINISH = "get_task", "last_result", "finish"
 NO_MORE_TASKS = "No task is left in this run."
@@ -49,7 +49,7 @@ class _Sitting:
 
     prompt: Prompt
     tools: Mapping[str, Tool]
-    heard_at: float = field(default_factory=time.monotonic)
+    heard_at: float = field(default_factory=awake)
     collected: bool = False
     orders: deque[_Order] = field(default_factory=deque)
 
@@ -106,11 +106,11 @@ class Desk:
 
     def _serve(self, sitting: _Sitting, steps: list[Step], limits: Limits, idle_s: float) -> StopReason:
         """An order stays in the queue until it is answered, so that `_end` answers any that an error strands."""
-        deadline = time.monotonic() + limits.timeout_s
+        deadline = awake() + limits.timeout_s
         while True:
             if limits.cancel.is_set():
                 return "cancelled"
-            if time.monotonic() >= min(deadline, math.inf if sitting.orders else sitting.heard_at + idle_s):
+            if awake() >= min(deadline, math.inf if sitting.orders else sitting.heard_at + idle_s):
                 return "timeout"
             with self._changed:
                 if not self._changed.wait_for(lambda: sitting.orders, _POLL_SECONDS):
@@ -140,7 +140,7 @@ class Desk:
     def _answer(self, sitting: _Sitting, result: ToolResult, stop: StopReason | None) -> None:
         # Under the lock, so that a client told of the end cannot collect the same task again.
         with self._changed:
-            sitting.heard_at = time.monotonic()
+            sitting.heard_at = awake()
             sitting.orders.popleft().result.set_result(result)
             if stop is not None:
                 self._end(sitting, stop)
@@ -173,7 +173,7 @@ class Desk:
             sitting = self._sitting
             if sitting is None:
                 return ToolResult([NO_MORE_TASKS], True)
-            sitting.collected, sitting.heard_at = True, time.monotonic()
+            sitting.collected, sitting.heard_at = True, awake()
         prompt = sitting.prompt
         return ToolResult([prompt.system, *prompt.content] if prompt.system else prompt.content)
 
