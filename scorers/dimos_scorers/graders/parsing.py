@@ -2,79 +2,101 @@
 
 import re
 from collections.abc import Sequence
+from decimal import Decimal
+
+from dimos_scorers.graders.markup import MARKED, plain_text
+from dimos_scorers.graders.numerals import NUMBER, NUMERAL, value_of
+from dimos_scorers.graders.reading import InvalidAnswer as InvalidAnswer
+from dimos_scorers.graders.reading import NoneNamed, Reply, mark_answers
 
 ANSWER_MARKER = "ANSWER:"
 
-_EMPHASIS = re.compile(r"[*`_]+")
-_INTEGER = re.compile(r"([+-]?[0-9]{1,100})\.?")
-_NUMBER = re.compile(r"(?<![\w.])[+-]?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+|(?=\.\d))(?:\.\d+)?(?:[eE][+-]?\d+)?")
+_INTEGER = re.compile(r"""["'(\[]?([+-]?(?:[0-9]{1,100}|[0-9]{1,3}(?:,[0-9]{3}){1,30}))\.?["')\]]?\.?""")
 
-
-class InvalidAnswer(ValueError):
-    """The reply holds no answer that can be read. The case scores 0, and is counted as invalid."""
+# "A chair", "I see" and "no idea" are no options. Before one of these words, or none, they are.
+_AFTER_A_LETTER = "is|was|or|and|nor|because|since|as|if|but|seems|would|could|might|may|too|also"
+_EVERYDAY = {
+    "a": _AFTER_A_LETTER,
+    "i": "is|or|and|nor|because|since",
+    "no": f"{_AFTER_A_LETTER}|it|the|there|i|they|this|that|not|otherwise",
+}
 
 
 def integer_answer(text: str, marker: str = ANSWER_MARKER) -> int:
-    """From the last line, as in `ANSWER: 4`. An earlier marker with another number is a conflict."""
-    lines, sign = _lines(text), _sign(marker)
-    final = re.fullmatch(rf"[#>\s-]*{sign}(.*)", lines[-1], re.IGNORECASE) if lines else None
+    """For a question that dictates its last line, as in `ANSWER: 4`. An earlier, other number is a conflict."""
+    *earlier, last = plain_text(text).split("\n")
+    sign = rf"(?<!\w){re.escape(plain_text(marker).lstrip('#> '))}"
+    final = re.fullmatch(rf"[#>\s-]*(?:final )?{sign}(.*)", last.replace(MARKED, ""), re.IGNORECASE)
     if final is None:
         raise InvalidAnswer(f"The reply does not end with a line such as `{marker} 4`.")
     if not (digits := _INTEGER.fullmatch(final[1].strip())):
         raise InvalidAnswer(f"The answer {final[1].strip()!r:.80} is not an integer.")
-    for line in lines[:-1]:
-        for other in re.finditer(rf"{sign}\s*({_NUMBER.pattern})", line, re.IGNORECASE):
-            if _value(other[1]) != float(digits[1]):
-                raise InvalidAnswer(f"The reply gives conflicting answers: {other[1]:.40} and {digits[1]}.")
-    return int(digits[1])
+    said, before = int(digits[1].replace(",", "")), "\n".join(earlier)
+    for mark in re.finditer(rf"(?:{sign}|{MARKED})[\s\"'(\[]*", before, re.IGNORECASE):
+        if (other := NUMERAL.match(before, mark.end())) and value_of(other) != said:
+            raise InvalidAnswer(f"The reply gives conflicting answers: {other[0]:.40} and {said}.")
+    return said
 
 
-def final_answer(text: str) -> str:
-    """What follows the last `ANSWER:`, or with no such marker the whole reply, less emphasis."""
-    return re.split(_sign(ANSWER_MARKER), "\n".join(_lines(text)), flags=re.IGNORECASE)[-1].strip()
+def the_number(text: str) -> Decimal:
+    """The one number that the reply gives as its answer."""
+    return _in_digits(Reply(text, "number", NUMBER, value_of).answer(), text)
 
 
 def first_number(text: str) -> float:
-    """The first number after the last `ANSWER:`, or with no such marker the first in the reply."""
-    if found := _NUMBER.search(final_answer(text)):
-        return _value(found[0])
-    raise InvalidAnswer("The reply holds no number.")
+    """The number that the reply gives as its answer or, where it has several, the first of them.
+
+    It looks after the last `ANSWER:`, if there is one. A refusal, a range and "4 or 5" raise `InvalidAnswer`.
+    """
+    try:
+        return float(the_number(text))
+    except InvalidAnswer:
+        reply = Reply(text, "number", NUMERAL, value_of)
+        return float(_in_digits(reply.first(), text))
 
 
 def one_of(text: str, options: Sequence[str]) -> str:
-    """The only option that the answer names. In a sentence, a one-letter option must match in case too."""
-    answer = final_answer(text)
-    for option in options:
-        if answer.strip("().! ").casefold() == option.casefold():
-            return option
+    """The option that the reply chooses."""
     by_length = sorted(options, key=len, reverse=True)
-    pattern = "|".join(f"({re.escape(o)})" if len(o) == 1 else f"((?i:{re.escape(o)}))" for o in by_length)
-    named = {
-        by_length[(hit.lastindex or 1) - 1] for hit in re.finditer(rf"(?<!\w)(?:{pattern})(?!\w)", answer)
+    pattern = re.compile("|".join(f"({_option_pattern(option, options)})" for option in by_length))
+    short = all(len(option) == 1 or option.lower() in ("yes", "no") for option in options)
+    reply = Reply(
+        text, "letter" if short else "phrase", pattern, lambda hit: by_length[(hit.lastindex or 1) - 1]
+    )
+    try:
+        return reply.answer()
+    except NoneNamed:
+        raise InvalidAnswer(f"The reply names none of: {', '.join(options)}.") from None
+
+
+def says(text: str, expected: str) -> bool:
+    """Whether the reply's answer is this text, apart from case, spacing and what is wrapped around it."""
+    # What is markup at the start of a line is text after a marker.
+    keys = {
+        mark_answers(lead + expected.casefold()).rpartition(MARKED)[2] for lead in ("", f"{ANSWER_MARKER} ")
     }
-    if len(named) != 1:
-        raise InvalidAnswer(f"The reply names {'several' if named else 'none'} of: {', '.join(options)}.")
-    return named.pop()
+    spellings = [r"\s+".join(map(re.escape, (key.removesuffix(".") or key).split())) for key in keys if key]
+    pattern = re.compile(rf"(?<!\w)(?:{'|'.join(sorted(spellings, key=len, reverse=True)) or '(?!)'})(?!\w)")
+    try:
+        return Reply(text.casefold(), "text", pattern, lambda _: True).answer()
+    except NoneNamed:
+        return False
 
 
-def _lines(text: str) -> list[str]:
-    plain = _unemphasised(text).replace("\N{MINUS SIGN}", "-")
-    return [line.strip() for line in plain.splitlines() if line.strip()]
+def _in_digits(number: Decimal | None, text: str) -> Decimal:
+    """Words are not read whole: the "four" of "sixty-four" is no answer."""
+    if number is None or number not in map(value_of, NUMERAL.finditer(plain_text(text))):
+        raise InvalidAnswer("The reply's answer is not a finite number in digits.")
+    return number
 
 
-def _unemphasised(text: str) -> str:
-    """Between two digits or letters, a star or an underscore is part of the answer."""
-
-    def kept(run: re.Match[str]) -> str:
-        inside = text[run.start() - 1 : run.start()].isalnum() and text[run.end() : run.end() + 1].isalnum()
-        return run[0] if inside else ""
-
-    return _EMPHASIS.sub(kept, text)
-
-
-def _sign(marker: str) -> str:
-    return rf"(?<!\w){re.escape(_unemphasised(marker).strip().lstrip('#> '))}"
-
-
-def _value(number: str) -> float:
-    return float(number.replace(",", ""))
+def _option_pattern(option: str, options: Sequence[str]) -> str:
+    """A letter in the other case counts only where it stands alone, as in `ANSWER: b`."""
+    word = re.escape(plain_text(option) or option)
+    start, end = r"(?<!\w)(?<!\w['.-])" if option[0].isalpha() else r"(?<![\w.-])", r"(?!\w|['.-]\w)"
+    if following := _EVERYDAY.get(option.lower()):
+        end += rf"(?! (?!(?i:{following})\b)[\w\"'])"
+    if len(option) > 1:
+        return rf"{start}(?i:{word}){end}"
+    alone = rf"(?:^|(?<=[{MARKED}(\"'\n])|(?<=ption )|(?<=\bis ))(?i:{word})(?=[).!\"']|$|\n)(?!\.\w)"
+    return rf"{start}{word}{end}" + ("" if option.swapcase() in options else f"|{alone}")
