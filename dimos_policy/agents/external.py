@@ -18,6 +18,7 @@ from dimos_policy.agents.desk import FINISH, GET_TASK, LAST_RESULT, Desk
 from dimos_policy.agents.mcp_server import check_mcp, serve_tools
 from dimos_policy.agents.socket_server import serve_socket
 from dimos_policy.errors import Refused
+from dimos_policy.text import user_path
 
 _SERVER = "dimos-policy"
 _INSTRUCTIONS = (
@@ -46,7 +47,7 @@ class External(Agent):
     def check(self) -> None:
         if self.socket is None:
             check_mcp()
-        path = self.url_file
+        path = self.url_file and user_path(self.url_file)
         if path is not None and (os.path.lexists(path) or not os.access(path.parent, os.W_OK)):
             raise Refused(f"url_file {path} must be a new file, in a folder that exists and can be written.")
 
@@ -77,14 +78,15 @@ class External(Agent):
     def _open(self, desk: Desk) -> None:
         self._desk = desk
         if self.socket is not None:
-            self._serving.enter_context(serve_socket(desk.tools, self.socket))
+            self._serving.enter_context(serve_socket(desk.tools, user_path(self.socket)))
             return
         url = self._serving.enter_context(
             serve_tools(desk.tools, _INSTRUCTIONS, concurrent=True, read_only=(GET_TASK, LAST_RESULT))
         )
         if self.url_file is not None:
-            _write_private(self.url_file, url)
-            self._serving.callback(self.url_file.unlink, missing_ok=True)
+            path = user_path(self.url_file)
+            _write_private(path, url)
+            self._serving.callback(path.unlink, missing_ok=True)
         # Not progress: with --quiet too, nobody could connect without it.
         print(
             f"Waiting for an MCP client (streamable HTTP) at {url}\n"

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from dimos_policy import Benchmark
 from dimos_policy.errors import Refused
+from dimos_policy.text import user_path
 
 # Listed here as well as in the world, so that naming a task needs no simulator.
 _STANDARD = {"libero_spatial": 10, "libero_object": 10, "libero_goal": 10, "libero_10": 10, "libero_90": 90}
@@ -17,9 +18,9 @@ _PRO = {
 def _tasks(bddl_dir: object = None) -> list[str]:
     if bddl_dir is None:
         return [f"{suite}/{number}" for suite, size in (_STANDARD | _PRO).items() for number in range(size)]
-    if not (isinstance(bddl_dir, str | Path) and bddl_dir and Path(bddl_dir).expanduser().is_dir()):
+    if not (isinstance(bddl_dir, str | Path) and bddl_dir and user_path(bddl_dir).is_dir()):
         raise Refused(f"bddl_dir {bddl_dir!r} is not a folder. Give the folder that holds your .bddl files.")
-    names = sorted(file.stem for file in Path(bddl_dir).expanduser().glob("*.bddl"))
+    names = sorted(file.stem for file in user_path(bddl_dir).glob("*.bddl"))
     if not names:
         raise Refused(f"bddl_dir {bddl_dir} holds no .bddl file. Give the folder that directly holds them.")
     return names

@@ -182,6 +182,7 @@ ALLOWED = _any_of(
 LISTED = _any_of(rf"^\)?(?: ?(?:[,;/&|]|and\b)){{1,3}}{_OPENERS}({VALUE})")
 AFTER_OR = _any_of(rf"\bor\b{_OPENERS}({VALUE})")
 OTHER_TEXT = _any_of(
+    r"^\)? ?(?:[/&|]|and\b)",
     rf"\banswer is (?!{_OPENERS}{VALUE}|based|correct|clear|because)",
     r"\bit(?: is|'s) the \w+(?: \w+)?(?:[.\n]|$)",
 )

@@ -2,6 +2,7 @@
 
 import hashlib
 import operator
+import os
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -69,7 +70,7 @@ class Libero(World):
         if bddl_dir is None:
             self._task = tasks.official_task(task)
         else:
-            folders = (Path(folder).expanduser() for folder in (bddl_dir, states_dir or bddl_dir))
+            folders = (Path(os.path.expanduser(folder)) for folder in (bddl_dir, states_dir or bddl_dir))
             self._task = tasks.own_task(task, *folders)
         self._scene = scene.Scene(self._task)
         self.env = self._scene.env
