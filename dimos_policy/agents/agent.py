@@ -3,14 +3,22 @@
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal, get_args
 
-from pydantic import BaseModel, ConfigDict
-
+from dimos_policy.store.records import Settings
 from dimos_policy.store.steps import Content, Step, Usage
 
-StopReason = Literal["answer", "max_turns", "max_cost", "timeout", "cancelled", "error"]
+StopReason = Literal[
+    "answer", "max_turns", "max_cost", "timeout", "refusal", "output_limit", "malformed_reply", "cancelled", "error"
+]  # fmt: skip
+
+LAPSES = {
+    "refusal": "The model refused, or its reply was filtered.",
+    "output_limit": "The model's reply was cut off at the limit on output tokens.",
+    "malformed_reply": "The model's reply held neither an answer nor a tool call that could be read.",
+}
+"""The stop reasons of a model that gave no answer by its own doing. What it did before is still scored."""
 
 TIME_IS_UP = "The time for this session is up."
 
@@ -55,17 +63,29 @@ class Limits:
     `timeout_s`."""
 
 
+def extending(limits: Limits, extend: Callable[[float], None]) -> Limits:
+    """The same limits, for whoever keeps a deadline too: `extend` is given the seconds of each wait."""
+
+    def on_wait(seconds: float, why: str) -> None:
+        extend(seconds)
+        limits.on_wait(seconds, why)
+
+    return replace(limits, on_wait=on_wait)
+
+
 @dataclass(frozen=True)
 class AgentResult:
     trajectory: Sequence[Step]
     answer: str
-    """The agent's last message."""
+    """The agent's final answer, without its commentary on the way. It is what a grader reads."""
     usage: Usage
     stop_reason: StopReason
     error: str | None = None
     """With `stop_reason` "error": what the provider or the agent's process did wrong."""
     files: Mapping[str, bytes] = field(default_factory=dict)
     """The agent's own records, by file name, with any key removed."""
+    permanent: bool = False
+    """With an `error`: whether any other run would meet it too, as with a wrong key. A suite then stops."""
 
     def __post_init__(self) -> None:
         reasons = get_args(StopReason)
@@ -81,10 +101,8 @@ class AgentResult:
                 raise ValueError(f"AgentResult.{rule}.")
 
 
-class Agent(BaseModel, ABC):
+class Agent(Settings, ABC):
     """An agent's fields are its settings, which a run records whole. They never hold a key."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid")
 
     name: ClassVar[str]
 

@@ -61,8 +61,8 @@ class McpClient(PiOnCases):
 
     def run(self, prompt: Prompt, tools: Sequence[Tool], limits: Limits) -> AgentResult:
         server = contextlib.nullcontext(self.url) if self.url else serve_tools(tools)
-        with server as url, remote_tools(url, limits) as served:
-            return super().run(prompt, served, limits)
+        with server as url, remote_tools(url, limits) as (served, extended):
+            return super().run(prompt, served, extended)
 
 
 def _is_plain_url(url: str) -> bool:

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
-from dimos_policy.agents.agent import TIME_IS_UP, Limits, Tool, ToolResult
+from dimos_policy.agents.agent import TIME_IS_UP, Limits, Tool, ToolResult, extending
 from dimos_policy.errors import InfrastructureError
 from dimos_policy.store.steps import Content, Image
 from dimos_runtime.wire.clock import awake
@@ -20,11 +20,18 @@ _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 
 @contextlib.contextmanager
-def remote_tools(url: str, limits: Limits) -> Iterator[list[Tool]]:
-    """A server that cannot be reached is an `InfrastructureError`. No call outlasts the limits."""
+def remote_tools(url: str, limits: Limits) -> Iterator[tuple[list[Tool], Limits]]:
+    """The tools, and the limits to run them under, which no call outlasts.
+
+    A server that cannot be reached is an `InfrastructureError`.
+    """
     from anyio.from_thread import start_blocking_portal
 
     deadline = awake() + limits.timeout_s
+
+    def extend(seconds: float) -> None:
+        nonlocal deadline
+        deadline += seconds
 
     def call(name: str, arguments: Mapping[str, Any]) -> ToolResult:
         future = portal.start_task_soon(_call, client, name, dict(arguments))
@@ -41,7 +48,8 @@ def remote_tools(url: str, limits: Limits) -> Iterator[list[Tool]]:
         with _blamed_on_server(url):
             client, listed = session.__enter__()
         try:
-            yield [Tool(t.name, t.description or "", t.input_schema, partial(call, t.name)) for t in listed]
+            tools = [Tool(t.name, t.description or "", t.input_schema, partial(call, t.name)) for t in listed]
+            yield tools, extending(limits, extend)
         finally:
             # A server that is gone by now has cost the agent nothing.
             with contextlib.suppress(Exception):

@@ -3,7 +3,6 @@
 import hashlib
 import math
 import re
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -15,6 +14,7 @@ from dimos_policy.agents.agent import Agent, AgentResult, Limits, Prompt, StopRe
 from dimos_policy.errors import Refused
 from dimos_policy.store.steps import Step, ToolCall, Usage
 from dimos_policy.text import read_text
+from dimos_runtime.wire.clock import awake
 
 TOOL = "python_exec"
 MAX_CELLS_BYTES = 1 << 20
@@ -51,14 +51,14 @@ class Script(Agent):
         }
 
     def run(self, prompt: Prompt, tools: Sequence[Tool], limits: Limits) -> AgentResult:
-        deadline = time.monotonic() + limits.timeout_s
+        deadline = awake() + limits.timeout_s
         tool = next((tool for tool in tools if tool.name == TOOL), None)
         steps: list[Step] = []
         stop: StopReason = "answer"
         for number, turn in enumerate(_turns(self._source(), self.cells), 1):
             if limits.cancel.is_set():
                 stop = "cancelled"
-            elif time.monotonic() >= deadline:
+            elif awake() >= deadline:
                 stop = "timeout"
             elif number > limits.max_turns:
                 stop = "max_turns"
@@ -68,7 +68,7 @@ class Script(Agent):
             limits.on_step(steps[-1])
         if limits.cancel.is_set():
             stop = "cancelled"
-        elif stop == "answer" and time.monotonic() >= deadline:
+        elif stop == "answer" and awake() >= deadline:
             stop = "timeout"
         answer = next((step.message for step in reversed(steps) if step.message), "")
         return AgentResult(steps, answer, Usage(), stop)

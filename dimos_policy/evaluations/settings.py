@@ -10,7 +10,7 @@ from dimos_policy.agents.agent import Agent
 from dimos_policy.episode.rules import DEFAULT_TIMEOUT_S
 from dimos_policy.errors import Refused, invalid, unknown
 from dimos_policy.evaluations.importing import load_attribute
-from dimos_policy.store.records import Isolation, Record
+from dimos_policy.store.records import Isolation, Settings
 from dimos_runtime.process.loading import load
 
 Positive = Annotated[float, Field(gt=0, le=1e7)]
@@ -32,7 +32,7 @@ _CASE_AGENTS = _AGENTS | {
 }
 
 
-class RunSettings(Record):
+class RunSettings(Settings):
     workers: int | None = Field(default=None, ge=1, le=4096)
     """By default, as many as there are cores and memory for."""
     parallel_agents: int | None = Field(default=None, ge=1, le=4096)
@@ -52,7 +52,7 @@ class RunSettings(Record):
         return self.parallel_agents or min(self.workers or DEFAULT_PARALLEL_AGENTS, DEFAULT_PARALLEL_AGENTS)
 
 
-class AgentLimits(Record):
+class AgentLimits(Settings):
     """For each exploration, or each attempt at a case."""
 
     max_turns: int = Field(default=60, ge=1)

@@ -6,9 +6,8 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 
-import psutil
-
 from dimos_policy.evaluations.flow import Services
+from dimos_policy.jobs.resources import usable_memory
 
 _POLL_SECONDS = 0.1
 _CANCEL_GRACE_S = 5.0
@@ -18,7 +17,7 @@ _EXPLORATION_BYTES = 512 << 20
 
 def side_by_side(works: Sequence[Callable[[], bool]], width: int, services: Services) -> None:
     """Returns once every work that began has ended. After one returns False or raises, no more begin."""
-    width = min(width, len(works), psutil.virtual_memory().available // _EXPLORATION_BYTES)
+    width = min(width, len(works), usable_memory() // _EXPLORATION_BYTES)
     if width <= 1:
         all(work() for work in works)
         return

@@ -1,9 +1,8 @@
 """An agent explores one task, and one of its policies is frozen."""
 
 import contextlib
-import time
 
-from dimos_policy.agents.agent import Agent, AgentResult, Limits
+from dimos_policy.agents.agent import Agent, AgentResult, Limits, extending
 from dimos_policy.errors import InfrastructureError
 from dimos_policy.explore.assignment import Assignment, exploration_key
 from dimos_policy.explore.budget import TrialBudget
@@ -14,6 +13,7 @@ from dimos_policy.jobs.pool import Pool
 from dimos_policy.store.records import ARTIFACT_FOLDER, ExplorationRecord
 from dimos_policy.store.run_directory import RunDirectory
 from dimos_policy.store.steps import Usage
+from dimos_runtime.wire.clock import awake
 
 
 def finished_exploration(run: RunDirectory, task: str, repeat: int) -> ExplorationRecord | None:
@@ -76,11 +76,19 @@ def _let_agent_work(
     repl: Repl = Repl(
         assignment.sandbox,
         "dimos_runtime.guest.submission:furnish",
-        lambda: {"trials": budget.shelved(repl.shelf), "first_look": assignment.first_look},
+        lambda: {
+            "trials": budget.shelved(repl.shelf),
+            "first_look": assignment.first_look,
+            "api": assignment.api,
+        },
         lambda request: budget.answer(request, repl.shelf),
         limits.cancel,
     )
+
+    def extend(seconds: float) -> None:
+        repl.deadline += seconds
+
     with contextlib.closing(repl):
-        repl.deadline = time.monotonic() + left.timeout_s
+        repl.deadline = awake() + left.timeout_s
         prompt = write_prompt(assignment, left if log.turns else limits, trials, source)
-        return log.run(agent, prompt, [repl.tool], limits)
+        return log.run(agent, prompt, [repl.tool], extending(limits, extend))

@@ -2,15 +2,15 @@
 
 import dataclasses
 import json
-import time
 from collections.abc import Sequence
 
-from dimos_policy.agents.agent import Agent, AgentResult, Limits, Prompt, StopReason, Tool
+from dimos_policy.agents.agent import Agent, AgentResult, Limits, Prompt, StopReason, Tool, extending
 from dimos_policy.errors import InfrastructureError
 from dimos_policy.store.atif import trajectory_files
 from dimos_policy.store.journal import Journal
 from dimos_policy.store.run_directory import RunDirectory
 from dimos_policy.store.steps import Step, Usage
+from dimos_runtime.wire.clock import awake
 
 _STEPS_FILE = "steps.jsonl"
 
@@ -32,24 +32,23 @@ class SessionLog:
         if afresh:
             self.discard()
         self._journal = Journal(run.path / folder / _STEPS_FILE)
-        self._seconds_before = max(self._journal.all("seconds").values(), default=0.0)
-        self._began = time.monotonic()
+        self._began = awake() - (self._journal.get("seconds", "") or 0.0)
+        """It moves on by each wait for the provider."""
+        self.turns = len(self._journal.all("step"))
+        self._model_calls = len(run.journal.all("spend", key))
 
     @property
     def steps(self) -> list[Step]:
         return [Step.model_validate_json(json.dumps(step)) for step in self._journal.all("step").values()]
 
     @property
-    def turns(self) -> int:
-        return len(self._journal.all("step"))
-
-    @property
     def seconds(self) -> float:
-        return float(self._seconds_before + time.monotonic() - self._began)
+        """Of the agent's own time."""
+        return float(awake() - self._began)
 
     def remaining(self, limits: Limits) -> Limits:
         return dataclasses.replace(
-            limits,
+            extending(limits, self._leave_out),
             timeout_s=limits.timeout_s - self.seconds,
             max_turns=limits.max_turns - self.turns,
             max_cost_usd=limits.max_cost_usd - spend(self._run, self._key).cost_usd,
@@ -72,7 +71,8 @@ class SessionLog:
         try:
             result = agent.run(prompt, tools, left)
         except OutOfTime:
-            result = AgentResult((), self.steps[-1].message if self.turns else "", Usage(), "timeout")
+            # It was calling a tool, so it had not answered.
+            result = AgentResult((), "", Usage(), "timeout")
         if not isinstance(result, AgentResult):
             raise InfrastructureError(f"{agent.name}: run() must return an AgentResult, not {result!r:.80}.")
         # An agent need not report as it goes.
@@ -116,12 +116,13 @@ class SessionLog:
 
     def _add_step(self, step: Step, limits: Limits) -> None:
         self._journal.add("step", str(self.turns), step.model_dump(mode="json"))
+        self.turns += 1
         self._journal.add("seconds", "", self.seconds)
         limits.on_step(step)
 
     def _add_usage(self, usage: Usage) -> None:
         self._run.journal.add("spend", f"{self._key}{self._model_calls}", usage.model_dump())
+        self._model_calls += 1
 
-    @property
-    def _model_calls(self) -> int:
-        return len(self._run.journal.all("spend", self._key))
+    def _leave_out(self, seconds: float) -> None:
+        self._began += seconds

@@ -49,9 +49,49 @@ export function overheard(fetch, ask) {
   };
 }
 
+/** A `fetch` that notes in `seen` how the server last answered. Pi's errors leave out how long to wait. */
+export function noted(fetch, seen) {
+  return async (input, init) => {
+    const response = await fetch(input, init);
+    const waits = [...response.headers].filter(([name]) => name.startsWith("retry-after"));
+    Object.assign(seen, { status: response.status, headers: Object.fromEntries(waits) });
+    return response;
+  };
+}
+
+const LEFT_OUT = { type: "text", text: "[An image is left out here, to keep within the provider's limits.]" };
+
+/**
+ * Puts a note in place of the oldest images of tools, so that all the images fit `budget`. The prompt's stay.
+ * Half of the room is cleared at a time, since each change of an old message empties the provider's cache.
+ */
+export function dropOldImages(messages, budget) {
+  const imagesOf = (role) =>
+    messages
+      .filter((message) => message.role === role)
+      .flatMap(({ content }) => content.flatMap((part, index) => (part.type === "image" ? [{ content, index }] : [])));
+  const size = ({ content, index }) => content[index].data.length;
+  const fixed = imagesOf("user");
+  const room = { count: budget.count - fixed.length, bytes: fixed.reduce((rest, each) => rest - size(each), budget.bytes) };
+  const kept = [];
+  let bytes = 0;
+  const over = (share) => kept.length > room.count * share || bytes > room.bytes * share;
+  for (const image of imagesOf("toolResult")) {
+    kept.push(image);
+    bytes += size(image);
+    if (!over(1)) continue;
+    while (kept.length > 0 && over(kept.length > 1 ? 0.5 : 1)) {
+      const oldest = kept.shift();
+      bytes -= size(oldest);
+      oldest.content[oldest.index] = LEFT_OUT;
+    }
+  }
+  return messages;
+}
+
 /** Registers the host's tools with `pi`, and reports Pi's events to the host. */
 export async function bridge(pi, ask) {
-  const { system, prompt, tools, overhear } = await ask({ type: "start" });
+  const { system, prompt, tools, images, overhear } = await ask({ type: "start" });
 
   for (const tool of tools) {
     pi.registerTool({
@@ -65,33 +105,72 @@ export async function bridge(pi, ask) {
     });
   }
 
+  const seen = {};
+  const tell = (type, message) => {
+    const response = { ...seen };
+    for (const name in seen) delete seen[name];
+    return ask({ type, message, response });
+  };
+
   // Pi's own system prompt names its working directory, which differs on every run.
   pi.on("before_agent_start", () => {
     // Pi installs a `fetch` of its own as it starts, so this cannot be done earlier.
-    if (overhear) globalThis.fetch = overheard(globalThis.fetch, ask);
+    globalThis.fetch = noted(overhear ? overheard(globalThis.fetch, ask) : globalThis.fetch, seen);
     return { systemPrompt: system };
   });
 
+  const noteRefusal = (event) => {
+    const refusal = event?.item?.content?.some?.((part) => part.type === "refusal");
+    if (refusal || event?.choices?.[0]?.delta?.refusal) seen.refused = true;
+  };
+  pi.on("provider_stream_event", ({ data }) => noteRefusal(data));
+
+  let first;
   pi.on("message_end", async ({ message }) => {
     // Pi's command line would expand a leading slash, and put every image after the text.
-    if (message.role === "user") return { message: { ...message, content: prompt } };
+    if (message.role === "user") return { message: (first = { ...message, content: prompt }) };
     // The host answers with the reply less the key, before Pi writes it to disk.
-    if (message.role === "assistant") return ask({ type: "reply", message });
+    if (message.role === "assistant") return tell("reply", message);
     if (message.role === "toolResult") {
       await ask({ type: "result", id: message.toolCallId, content: message.content, isError: message.isError });
     }
     return undefined;
   });
 
-  const report = (event, request) =>
-    pi.on(event, async (payload) => {
-      await ask(request(payload));
-    });
-  report("turn_start", () => ({ type: "before_model" }));
-  report("session_before_compact", () => ({ type: "before_model" }));
-  report("session_compact", ({ compactionEntry }) => ({ type: "compacted", usage: compactionEntry.usage }));
-  report("turn_end", () => ({ type: "turn_end" }));
-  report("agent_settled", () => ({ type: "settled" }));
+  // Compaction removes the prompt with the old turns, and the model needs it whole.
+  pi.on("context", ({ messages }) => ({
+    messages: dropOldImages(messages[0]?.role === "user" ? messages : [first, ...messages], images),
+  }));
+
+  // Pi would write the summary with requests that the host can neither see nor retry.
+  pi.on("session_before_compact", async ({ preparation: { firstKeptEntryId, tokensBefore } }, ctx) => {
+    for (;;) {
+      const request = await ask({ type: "before_notes" });
+      const messages = [{ role: "user", content: [{ type: "text", text: request.text }], timestamp: Date.now() }];
+      const reasoning = ctx.thinkingLevel === "off" ? undefined : ctx.thinkingLevel;
+      const options = { reasoning, cacheRetention: "none", onProviderStreamEvent: noteRefusal };
+      const stream = ctx.modelRegistry.streamSimple(ctx.model, { systemPrompt: request.system, messages }, options);
+      const { notes } = await tell("notes", await stream.result());
+      if (notes) return { compaction: { summary: notes, firstKeptEntryId, tokensBefore } };
+    }
+  });
+
+  let lastReply;
+  pi.on("turn_end", async ({ messageEntryId }) => {
+    lastReply = messageEntryId;
+    const { say } = await ask({ type: "turn_end" });
+    if (!say) return undefined;
+    return { entries: [{ type: "custom_message", customType: "go-on", content: say, display: false }], continue: true };
+  });
+
+  // Only a failed request leads here. The host answers when it is time to ask again.
+  pi.on("agent_before_settle", async () => {
+    await ask({ type: "stalled" });
+    return { entries: [{ type: "context_edit", targetId: lastReply, replacement: null }], continue: true };
+  });
+
+  pi.on("turn_start", async () => void (await ask({ type: "before_model" })));
+  pi.on("agent_settled", async () => void (await ask({ type: "settled" })));
 }
 
 /** Once `host` is no longer our parent, removes `folder` and ends this process, however busy it is. */

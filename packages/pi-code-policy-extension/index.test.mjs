@@ -8,7 +8,7 @@ import { Duplex } from "node:stream";
 import { test } from "node:test";
 import { setImmediate } from "node:timers/promises";
 
-import extension, { bridge, connect } from "./index.mjs";
+import extension, { bridge, connect, dropOldImages } from "./index.mjs";
 
 const INDEX = new URL("./index.mjs", import.meta.url).href;
 const TOOL = { name: "python_exec", description: "Runs code.", parameters: { type: "object" } };
@@ -53,9 +53,24 @@ test("the host's prompts and its version of a reply replace Pi's", async () => {
 
 test("no model call starts until the host answers", async () => {
   const { handlers } = await bridged([], () => new Promise(() => {}));
-  for (const event of ["turn_start", "session_before_compact"]) {
-    assert.equal(await Promise.race([handlers[event]({}), setImmediate("waiting")]), "waiting");
+  for (const event of ["turn_start", "session_before_compact", "agent_before_settle"]) {
+    assert.equal(await Promise.race([handlers[event]({ preparation: {} }), setImmediate("waiting")]), "waiting");
   }
+});
+
+test("old images go half of the room at a time, so that most requests extend the last", () => {
+  const image = () => ({ type: "image", data: "AAAA" });
+  const shown = (results, budget) => {
+    const messages = [{ role: "user", content: [image()] }];
+    for (let count = 0; count < results; count++) messages.push({ role: "toolResult", content: [image()] });
+    return dropOldImages(messages, budget).map(({ content }) => (content[0].type === "image" ? "#" : ".")).join("");
+  };
+  const expected = ["#####", "#...##", "#...###", "#...####", "#......##"];
+  for (const budget of [{ count: 5, bytes: 1000 }, { count: 1000, bytes: 20 }]) {
+    assert.deepEqual([4, 5, 6, 7, 8].map((results) => shown(results, budget)), expected);
+  }
+  assert.equal(shown(3, { count: 2, bytes: 1000 }), "#..#");
+  assert.equal(shown(2, { count: 1, bytes: 1000 }), "#..");
 });
 
 test("answers survive being cut at any byte, and keep their order", async () => {

@@ -1,4 +1,4 @@
-"""A scripted model provider on loopback. It speaks the Responses API, and no model is involved.
+"""A scripted model provider on loopback, with no model. It speaks the Responses API, unless a reply is of another.
 
 with Provider([tool_call("python_exec", code="1 + 1"), message("Two.")]) as provider:
     Pi(base_url=provider.base_url).run(...)
@@ -7,6 +7,7 @@ provider.requests[1].tool_outputs
 
 import json
 import threading
+import time
 import uuid
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -19,6 +20,9 @@ class Request:
     path: str
     headers: dict
     body: dict
+    size: int
+    at: float
+    """On the monotonic clock."""
 
     @property
     def key(self):
@@ -69,6 +73,10 @@ class Reply:
     status: int = 200
     error: str = ""
     ending: str = "completed"
+    why_incomplete: str = "max_output_tokens"
+    headers: dict = field(default_factory=dict)
+    body: str | None = None
+    """Sent as it is, in place of the items or the error."""
 
     def __add__(self, other):
         return replace(self, items=self.items + other.items)
@@ -87,9 +95,78 @@ def _usage(prompt, cached, completion):
     }
 
 
-def message(text):
+def message(text, **fields):
     content = [{"type": "output_text", "text": text, "annotations": []}]
-    return Reply(({"type": "message", "role": "assistant", "status": "completed", "content": content},))
+    return Reply(
+        ({"type": "message", "role": "assistant", "status": "completed", "content": content} | fields,)
+    )
+
+
+def refusal(text="I can't help with that."):
+    return message("", content=[{"type": "refusal", "refusal": text}])
+
+
+def void():
+    """Completed, with no output and no tokens."""
+    return Reply().using()
+
+
+def stream(*events, named=False):
+    """Server-sent events of another API."""
+    names = [f"event: {event['type']}\n" if named else "" for event in events]
+    lines = (f"{name}data: {json.dumps(event)}\n\n" for name, event in zip(names, events, strict=True))
+    return Reply(body="".join(lines))
+
+
+def chat(finish_reason="stop", *, prompt=1000, cached=0, completion=50, **delta):
+    """In the Chat Completions API."""
+    usage = {
+        "prompt_tokens": prompt,
+        "prompt_tokens_details": {"cached_tokens": cached},
+        "completion_tokens": completion,
+    }
+    choice = {"index": 0, "delta": delta, "finish_reason": finish_reason}
+    return stream({"id": "chat_1", "choices": [choice], "usage": usage})
+
+
+def chat_call(code, **usage):
+    function = {"name": "python_exec", "arguments": json.dumps({"code": code})}
+    call = {"index": 0, "id": f"call_{uuid.uuid4().hex[:12]}", "type": "function", "function": function}
+    return chat("tool_calls", tool_calls=[call], **usage)
+
+
+def anthropic(stop_reason="end_turn", *, text="", code=None, cached=0):
+    """In Anthropic's Messages API: text, or a call of `python_exec`."""
+    block, delta = {"type": "text", "text": ""}, {"type": "text_delta", "text": text}
+    if code is not None:
+        block = {
+            "type": "tool_use",
+            "id": f"toolu_{uuid.uuid4().hex[:12]}",
+            "name": "python_exec",
+            "input": {},
+        }
+        delta = {"type": "input_json_delta", "partial_json": json.dumps({"code": code})}
+    usage = {"input_tokens": 1000 - cached, "cache_read_input_tokens": cached, "output_tokens": 0}
+    return stream(
+        {
+            "type": "message_start",
+            "message": {"id": "msg_1", "role": "assistant", "content": [], "usage": usage},
+        },
+        {"type": "content_block_start", "index": 0, "content_block": block},
+        {"type": "content_block_delta", "index": 0, "delta": delta},
+        {"type": "content_block_stop", "index": 0},
+        {"type": "message_delta", "delta": {"stop_reason": stop_reason}, "usage": {"output_tokens": 50}},
+        {"type": "message_stop"},
+        named=True,
+    )
+
+
+def gemini(finish_reason="STOP", text=None):
+    content = {"role": "model", "parts": [] if text is None else [{"text": text}]}
+    usage = {"promptTokenCount": 1000, "candidatesTokenCount": 50 if text else 0}
+    return stream(
+        {"candidates": [{"content": content, "finishReason": finish_reason}], "usageMetadata": usage}
+    )
 
 
 def reasoning(text):
@@ -104,9 +181,14 @@ def python_exec(code, **arguments):
     return tool_call("python_exec", code=code, **arguments)
 
 
-def http_error(status, text="The request with the key {key} failed."):
-    """`{key}` in the text echoes the request's key. Pi retries 429 and 5xx three times."""
-    return Reply(status=status, error=text)
+def http_error(status, text="The request with the key {key} failed.", /, *, headers=None, **fields):
+    """`{key}` in the text echoes the request's key. `fields` join the message in the error's JSON."""
+    body = json.dumps({"error": {"message": text, **fields}}) if fields else None
+    return Reply(status=status, error=text, headers=headers or {}, body=body)
+
+
+def filtered(reply):
+    return replace(reply, ending="incomplete", why_incomplete="content_filter")
 
 
 def cut_stream(reply=None):
@@ -167,7 +249,9 @@ class Provider:
             return
         headers = {name.lower(): value for name, value in handler.headers.items()}
         with self._lock:
-            request = Request(len(self.requests), handler.path, headers, json.loads(data))
+            request = Request(
+                len(self.requests), handler.path, headers, json.loads(data), length, time.monotonic()
+            )
             self.requests.append(request)
         self.asked.set()
         reply = self._reply(request)
@@ -179,7 +263,10 @@ class Provider:
         else:
             error = {"message": reply.error.replace("{key}", request.key), "type": "scripted"}
             kind, body = "application/json", json.dumps({"error": error}).encode()
+        body = body if reply.body is None else reply.body.encode()
         handler.send_response(reply.status)
+        for name, value in reply.headers.items():
+            handler.send_header(name, value)
         handler.send_header("Content-Type", kind)
         handler.send_header("Content-Length", str(len(body) + (reply.ending == "cut")))
         handler.end_headers()
@@ -210,6 +297,6 @@ def _events(reply):
     if reply.ending != "cut":
         response = {"id": "resp_scripted", "status": reply.ending, "output": output, "usage": reply.usage}
         if reply.ending == "incomplete":
-            response["incomplete_details"] = {"reason": "max_output_tokens"}
+            response["incomplete_details"] = {"reason": reply.why_incomplete}
         events.append({"type": f"response.{reply.ending}", "response": response})
     return "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events).encode()

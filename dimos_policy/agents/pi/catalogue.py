@@ -9,6 +9,7 @@ from dimos_policy.agents.pi.installation import SETUP, catalogue_dir
 from dimos_policy.errors import Refused, unknown
 
 THINKING_LEVELS = ("off", "minimal", "low", "medium", "high", "xhigh", "max")
+APIS = ("openai-completions", "openai-responses", "anthropic-messages", "google-generative-ai")
 
 # Every other provider's variable is its name in capitals, with _API_KEY.
 _KEY_VARIABLES = {
@@ -28,9 +29,18 @@ _KEY_VARIABLES = {
 
 @dataclass(frozen=True)
 class Model:
-    priced: bool
-    sees_images: bool
-    thinking_levels: tuple[str, ...]
+    """The defaults are what Pi assumes of a model that it does not list."""
+
+    cost: dict[str, Any] | None = None
+    """In Pi's terms. None if it has no price."""
+    sees_images: bool = True
+    thinking_levels: tuple[str, ...] = THINKING_LEVELS
+    context_window: int = 128_000
+    max_output_tokens: int = 16_384
+    max_images: int | None = None
+    """In one request."""
+    max_request_bytes: int | None = None
+    api: str | None = None
 
 
 def key_variable(provider: str) -> str:
@@ -59,8 +69,15 @@ def _model(entry: dict[str, Any]) -> Model:
     # Null hides a level, and the top two exist only where a model lists them.
     listed = {"xhigh": None, "max": None} | entry.get("thinkingLevelMap", {})
     levels = tuple(level for level in THINKING_LEVELS if listed.get(level, level) is not None)
+    limits = entry.get("inputLimits", {})
+    images = limits.get("images", {})
     return Model(
-        priced=entry["cost"]["input"] > 0 or entry["cost"]["output"] > 0,
+        cost=entry["cost"] if entry["cost"]["input"] > 0 or entry["cost"]["output"] > 0 else None,
         sees_images="image" in entry["input"],
         thinking_levels=levels if entry["reasoning"] else ("off",),
+        context_window=entry["contextWindow"],
+        max_output_tokens=entry["maxTokens"],
+        max_images=images.get("maxPerRequest"),
+        max_request_bytes=limits.get("maxRequestBytes"),
+        api=entry["api"],
     )

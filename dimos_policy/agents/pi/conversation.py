@@ -2,55 +2,77 @@
 
 import base64
 import logging
-import time
 from collections.abc import Mapping, Sequence
-from datetime import UTC, datetime
 from typing import Any
 
 from dimos_policy.agents.agent import Limits, Prompt, StopReason, Tool
+from dimos_policy.agents.pi import context, replies
+from dimos_policy.agents.pi.catalogue import Model
+from dimos_policy.agents.pi.failures import RETRIES, Failure, read_failure
 from dimos_policy.agents.pi.redaction import Redactor
 from dimos_policy.agents.pi.traffic import Traffic
-from dimos_policy.store.steps import Content, Image, Step, ToolCall, Usage
+from dimos_policy.store.steps import Content, Image, Step, Usage
+from dimos_runtime.wire.clock import awake
 
 _log = logging.getLogger(__name__)
 
 _NO_RESULT = "The run ended before this call gave a result."
+_VOID = "it completed a reply with no output and no tokens"
 _LONGEST_ERROR = 2000
+_CHANCES = 3
+"""How often in a row a model that has tools is asked to go on after a lapse."""
 
 
 class Stop(Exception):
-    def __init__(self, reason: StopReason, error: str | None = None) -> None:
+    def __init__(self, reason: StopReason, failure: Failure | None = None) -> None:
         self.reason = reason
-        self.error = error
+        self.failure = failure
 
 
 class Conversation:
-    def __init__(self, prompt: Prompt, tools: Sequence[Tool], limits: Limits, redactor: Redactor) -> None:
+    def __init__(
+        self,
+        prompt: Prompt,
+        tools: Sequence[Tool],
+        limits: Limits,
+        model: Model,
+        retry_delay_s: float,
+        redactor: Redactor,
+    ) -> None:
         self.steps: list[Step] = []
         self.usage = Usage()
+        self.answer = ""
+        """Of the last reply."""
         self._prompt = prompt
         self._tools = {tool.name: tool for tool in tools}
         self._limits = limits
+        self._model = model
+        self._retry_delay_s = retry_delay_s
         self._redactor = redactor
         self._traffic = Traffic(limits.on_exchange, redactor)
-        self._deadline = time.monotonic() + limits.timeout_s
+        self._deadline = awake() + limits.timeout_s
+        self._asked_at = awake()
         self._open: Step | None = None
         self._results: list[dict[str, Any]] = []
         """Of the open step's calls, which Pi runs in order."""
         self._tool_answered = False
         self._unbooked = Usage()
-        """Spent on failed attempts and on compaction. It goes on the next step."""
-        self._failure: str | None = None
-        self._warned = False
+        """Spent on failed attempts and on notes. It goes on the next step."""
+        self._failures: list[Failure] = []
+        """Since the last reply."""
+        self._lapses: list[replies.Lapse] = []
+        """Since the last reply that was of use."""
+        self._notes, self._noted_steps = "", 0
+        self._reached = self._warned = False
 
     def check_clock(self) -> None:
         if self._limits.cancel.is_set():
             raise Stop("cancelled")
-        if time.monotonic() >= self._deadline:
+        if awake() >= self._deadline:
             # Time lost to a failing provider is not the agent's to answer for.
-            raise Stop("error", self._failure) if self._failure else Stop("timeout")
+            raise Stop("error", self._failures[-1]) if self._failures else Stop("timeout")
 
-    def answer(self, request: Mapping[str, Any]) -> dict[str, Any]:
+    def serve(self, request: Mapping[str, Any]) -> dict[str, Any]:
         """The answer to one request of the extension. Raises `Stop` when the run is over."""
         match request["type"]:
             case "start":
@@ -60,19 +82,23 @@ class Conversation:
             case "traffic":
                 self._traffic.hear(request)
             case "reply":
-                return {"message": self._reply(request["message"])}
+                return {"message": self._reply(request)}
             case "call":
                 return self._call(request["name"], self._redactor.value(request["arguments"]))
             case "result":
                 self._result(request)
-            case "compacted":
-                self._spend(request.get("usage"))
             case "turn_end":
-                step = self.close_step()
-                if step and not step.calls and not self._failure:
-                    raise Stop("answer")
+                return {"say": self._end_turn()}
+            case "before_notes":
+                self._check_budget()
+                text = context.notes_request(self._notes, self.steps[self._noted_steps :], self._model)
+                return {"system": context.NOTES_SYSTEM, "text": text}
+            case "notes":
+                return {"notes": self._take_notes(request)}
+            case "stalled":
+                self._wait_to_retry()
             case "settled":
-                raise Stop("error", self._failure or "Pi stopped without an answer.")
+                raise Stop("error", Failure("request", "Pi stopped without an answer."))
         return {}
 
     def close_step(self) -> Step | None:
@@ -90,12 +116,16 @@ class Conversation:
         return step
 
     def _start(self) -> dict[str, Any]:
-        tools = [
-            {"name": tool.name, "description": tool.description, "parameters": dict(tool.parameters)}
-            for tool in self._tools.values()
-        ]
-        prompt, overhear = _blocks(self._prompt.content), self._limits.on_exchange is not None
-        return {"system": self._prompt.system, "prompt": prompt, "tools": tools, "overhear": overhear}
+        return {
+            "system": self._prompt.system,
+            "prompt": _blocks(self._prompt.content),
+            "tools": [
+                {"name": tool.name, "description": tool.description, "parameters": dict(tool.parameters)}
+                for tool in self._tools.values()
+            ],
+            "images": context.image_budget(self._model),
+            "overhear": self._limits.on_exchange is not None,
+        }
 
     def _check_budget(self) -> None:
         self.check_clock()
@@ -103,34 +133,90 @@ class Conversation:
             raise Stop("max_cost")
         if len(self.steps) >= self._limits.max_turns:
             raise Stop("max_turns")
+        self._asked_at = awake()
 
-    def _reply(self, raw: Mapping[str, Any]) -> dict[str, Any]:
-        message: dict[str, Any] = self._redactor.value(raw)
-        self._spend(message.get("usage"))
-        if message["stopReason"] in ("error", "aborted"):
-            # Pi may retry, so a failed attempt is no step and ends nothing yet.
-            message["errorMessage"] = self._redactor.diagnostic(
-                message.get("errorMessage") or "no reason given"
-            )
-            self._failure = f"The provider failed: {message['errorMessage'][:_LONGEST_ERROR]}"
+    def _receive(self, request: Mapping[str, Any]) -> tuple[dict[str, Any], replies.Lapse | None]:
+        """The message less the key, and the model's lapse. A fault of the provider's joins `_failures`."""
+        message: dict[str, Any] = self._redactor.value(request["message"])
+        response = request["response"]
+        self._reached |= "status" in response
+        self._spend(replies.usage(message))
+        lapse, failed = (
+            replies.lapse(message, "refused" in response),
+            message["stopReason"] in ("error", "aborted"),
+        )
+        if lapse or not (failed or replies.is_void(message)):
+            self._failures.clear()
+            return message, lapse
+        error = self._redactor.diagnostic(
+            message.get("errorMessage") or ("no reason given" if failed else _VOID)
+        )
+        self._failures.append(read_failure(error, response, self._reached))
+        return message | {"stopReason": "error", "errorMessage": error[:_LONGEST_ERROR]}, None
+
+    def _reply(self, request: Mapping[str, Any]) -> dict[str, Any]:
+        message, lapse = self._receive(request)
+        if self._failures:
+            # It is no step, and ends nothing yet. Pi compacts if that would help, and otherwise stalls.
             return message
-        self._failure = None
-        # When the cut falls in a tool call, Pi tells the model so and goes on.
-        if message["stopReason"] == "length" and not any(b["type"] == "toolCall" for b in message["content"]):
-            self._failure = "The provider cut the reply short at its limit on output tokens."
-        if not self._unbooked.prompt_tokens and not self._warned:
+        if not (self.usage.prompt_tokens or lapse or self._warned):
             self._warned = True
             _log.warning("The provider reports no token usage, so max_cost_usd cannot limit this run.")
-        blocks = message["content"]
         self._open = Step(
-            timestamp=datetime.now(UTC).isoformat(),
-            message="\n".join(block["text"] for block in blocks if block["type"] == "text"),
-            reasoning="\n".join(block["thinking"] for block in blocks if block["type"] == "thinking"),
-            calls=tuple(_tool_call(block) for block in blocks if block["type"] == "toolCall"),
+            message=replies.text(message),
+            reasoning=replies.reasoning(message),
+            calls=() if lapse else replies.tool_calls(message),
             usage=self._unbooked,
         )
         self._results, self._unbooked = [], Usage()
-        return message
+        self._lapses = [*self._lapses, lapse] if lapse else []
+        self.answer = "" if lapse else replies.answer(message)
+        return replies.as_plain_text(message, lapse) if lapse else message
+
+    def _end_turn(self) -> str | None:
+        """What to tell the model, if it is to go on after a lapse."""
+        step = self.close_step()
+        if step is None or step.calls:
+            return None
+        if not self._lapses:
+            raise Stop("answer")
+        # With no tools the protocol is one call, and a second would be a second guess.
+        if not self._tools or len(self._lapses) > _CHANCES:
+            raise Stop(self._lapses[-1])
+        return replies.GO_ON[self._lapses[-1]]
+
+    def _take_notes(self, request: Mapping[str, Any]) -> str | None:
+        """None to ask again. A model that cannot write notes goes on without new ones."""
+        message, lapse = self._receive(request)
+        if self._failures and self._failures[-1].cause in RETRIES:
+            self._wait_to_retry()
+            return None
+        written = "" if self._failures or lapse == "refusal" else replies.text(message).strip()
+        self._notes, self._noted_steps = written or self._notes, len(self.steps)
+        return self._notes or context.NO_NOTES
+
+    def _wait_to_retry(self) -> None:
+        failure = (
+            self._failures[-1] if self._failures else Failure("request", "Pi stopped without an answer.")
+        )
+        retry = sum(each.cause == failure.cause for each in self._failures)
+        seconds = failure.wait_s(retry, self._retry_delay_s)
+        if seconds is None:
+            raise Stop("error", failure)
+        what = (
+            "is limiting requests"
+            if failure.cause == "rate_limit"
+            else f"failed ({' '.join(failure.text.split()):.120})"
+        )
+        # The failed request's own time is given back too.
+        lost, until = awake() - self._asked_at + seconds, awake() + seconds
+        self._deadline += lost
+        self._limits.on_wait(
+            lost,
+            f"the provider {what}; waiting {seconds:.0f} s for retry {retry} of {RETRIES[failure.cause]}",
+        )
+        if self._limits.cancel.wait(until - awake()):
+            raise Stop("cancelled")
 
     def _call(self, name: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
         self.check_clock()
@@ -149,29 +235,11 @@ class Conversation:
             )
         self._tool_answered = False
 
-    def _spend(self, reported: Mapping[str, Any] | None) -> None:
-        if not reported:
-            return
-        usage = Usage(
-            prompt_tokens=reported["input"] + reported["cacheRead"] + reported["cacheWrite"],
-            cached_tokens=reported["cacheRead"],
-            completion_tokens=reported["output"],
-            cost_usd=reported["cost"]["total"],
-        )
+    def _spend(self, usage: Usage) -> None:
         if usage != Usage():
             self.usage = Usage.total([self.usage, usage])
             self._unbooked = Usage.total([self._unbooked, usage])
             self._limits.on_usage(usage)
-
-
-def _tool_call(block: Mapping[str, Any]) -> ToolCall:
-    arguments = block["arguments"]
-    return ToolCall(
-        # Pi appends the id of the provider's output item.
-        id=block["id"].partition("|")[0],
-        name=block["name"],
-        arguments=arguments if isinstance(arguments, dict) else {"invalid": arguments},
-    )
 
 
 def _blocks(content: Sequence[Content]) -> list[dict[str, str]]:

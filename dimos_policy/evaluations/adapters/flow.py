@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from pydantic import Field, ValidationError
 
-from dimos_policy.agents.agent import Agent
+from dimos_policy.agents.agent import LAPSES, Agent
 from dimos_policy.errors import InfrastructureError, Refused, invalid
 from dimos_policy.evaluations.adapters.adapter import (
     BenchmarkAdapter,
@@ -39,7 +39,7 @@ from dimos_policy.evaluations.importing import guarded
 from dimos_policy.evaluations.settings import AgentLimits
 from dimos_policy.evaluations.target import Target
 from dimos_policy.store.files import dump_record
-from dimos_policy.store.records import Protocol, Record
+from dimos_policy.store.records import Protocol, Settings
 from dimos_policy.store.results import CaseResult
 from dimos_policy.store.run_directory import LOG_FILE, RunDirectory
 from dimos_policy.store.steps import Usage
@@ -48,7 +48,7 @@ from dimos_runtime.process.lifetime import remove_tree
 _MAX_PREDICTION = 1000
 
 
-class SampleConfig(Record):
+class SampleConfig(Settings):
     groups: int | None = Field(default=None, ge=1, strict=True)
     """By default, all."""
     seed: int | None = Field(default=None, ge=0, lt=SEEDS, strict=True)
@@ -166,7 +166,8 @@ class AdapterFlow(CaseFlow):
             )
             for row in rows
         }
-        if not any(reply.text.strip() for reply in replies.values()):
+        # A model that refuses every question has a score, of 0.
+        if not any(replies[row.case_id].text.strip() or row.stop_reason in LAPSES for row in rows):
             why = next(iter(lost.values()), "Every reply was empty.")
             raise InfrastructureError(f"No question was answered, so there is no score. {why}")
         (folder := directory.path / BENCHMARK_FOLDER).mkdir()
@@ -246,7 +247,8 @@ def _marked(row: CaseResult, threshold: float, score: float, prediction: Any) ->
     update: dict[str, Any] = {"score": score, "passed": score >= threshold}
     if row.status != "infrastructure_error":
         update["status"] = "graded" if prediction is not None else "invalid"
-        update["error"] = None if prediction is not None else "The benchmark read no answer in the reply."
+        why = LAPSES.get(row.stop_reason, "The benchmark read no answer in the reply.")
+        update["error"] = None if prediction is not None else why
     return row.model_copy(update=update)
 
 

@@ -5,7 +5,6 @@ import dataclasses
 import json
 import numbers
 import threading
-import time
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, wait
@@ -14,20 +13,32 @@ from typing import Any
 
 import numpy as np
 
-from dimos_policy.agents.agent import TIME_IS_UP, Agent, AgentResult, Limits, Prompt, Tool, ToolResult
+from dimos_policy.agents.agent import (
+    LAPSES,
+    TIME_IS_UP,
+    Agent,
+    AgentResult,
+    Limits,
+    Prompt,
+    Tool,
+    ToolResult,
+    extending,
+)
 from dimos_policy.agents.case_agent import CaseAgent, equip
 from dimos_policy.episode.sandbox import Sandbox
-from dimos_policy.episode.world import Verdict
+from dimos_policy.episode.world import SOLVED_AT_START, Verdict
 from dimos_policy.errors import InfrastructureError, Refused
 from dimos_policy.evaluations.cases.case import EvalCase, Outcome
 from dimos_policy.evaluations.cases.live import Deadline
 from dimos_policy.evaluations.cases.prepared import Prepared
 from dimos_policy.evaluations.cases.scene import OpenScene
+from dimos_policy.evaluations.cases.summary import scene_fields
 from dimos_policy.explore.session import OutOfTime, SessionLog
 from dimos_policy.store.results import case_folder
 from dimos_policy.store.run_directory import RunDirectory
 from dimos_runtime.client.trial import MEMORY_FILE
 from dimos_runtime.memory.reader import open_memory
+from dimos_runtime.wire.clock import awake
 from dimos_scorers.graders.parsing import InvalidAnswer
 
 PROVIDER_FILE = "provider.jsonl"
@@ -42,21 +53,22 @@ class Cancelled(Exception):
 
 def attempt_case(
     prepared: Prepared, agent: Agent, limits: Limits, sandbox: Sandbox, run: RunDirectory, key: str
-) -> dict[str, Any]:
-    """The measured fields of a `CaseResult`. Spend is journaled under `key`."""
+) -> tuple[dict[str, Any], bool]:
+    """The measured fields of a `CaseResult`, and whether its error is permanent. Spend is journaled under `key`."""
     case, folder, deadline = prepared.case, case_folder(prepared.case.id), Deadline(limits.cancel)
     modules = agent.wanted_modules() if isinstance(agent, CaseAgent) else ()
     limits = dataclasses.replace(limits, on_exchange=lambda exchange: _keep(run.path / folder, exchange))
     prompt, answer, reason, error, verdict = Prompt("", case.instruction), "", "error", None, None
     with contextlib.ExitStack() as stack:
         scene = stack.enter_context(contextlib.closing(OpenScene(prepared, sandbox, modules, deadline)))
-        log = None
+        limits = extending(limits, lambda seconds: scene.start_clock(deadline.at - awake() + seconds))
+        log, permanent = None, False
         try:
             prompt, tools = equip(agent, case.instruction, scene)
             log = stack.enter_context(contextlib.closing(SessionLog(run, key, folder)))
             scene.start_clock(limits.timeout_s)
             result = _let_agent_work(agent, prompt, tools, limits, log, deadline)
-            answer, reason = result.answer, result.stop_reason
+            answer, reason, permanent = result.answer, result.stop_reason, result.permanent
             if reason == "error":
                 raise InfrastructureError(str(result.error))
             verdict = None if limits.cancel.is_set() else scene.finish(run.path / folder)
@@ -80,8 +92,15 @@ def attempt_case(
         "duration_seconds": round(seconds, 3),
     }
     if error is not None:
-        return fields | _unscored(case, "infrastructure_error", error)
-    return fields | _grade(prepared, Outcome(answer, steps, reason), verdict, run)
+        return fields | _unscored(case, "infrastructure_error", error), permanent
+    if verdict is not None:
+        fields |= scene_fields(prepared, verdict)
+        if verdict.solved_at_start:
+            return fields | _unscored(case, "graded" if case.grade else "ungraded", SOLVED_AT_START), False
+    # A robot is graded on what it did, whatever the model said last.
+    if reason in LAPSES and verdict is None and case.grade is not None:
+        return fields | _unscored(case, "invalid", LAPSES[reason]), False
+    return fields | _grade(prepared, Outcome(answer, steps, reason), verdict, run), False
 
 
 def _let_agent_work(
@@ -100,7 +119,10 @@ def _let_agent_work(
     threading.Thread(target=work, daemon=True).start()
     while not deadline.passed and not wait([future], 0.1).done:
         pass
-    if not wait([future], _STOP_WITHIN_S).done:
+    until = awake() + _STOP_WITHIN_S
+    while awake() < until and not wait([future], 0.1).done:
+        pass
+    if not future.done():
         raise InfrastructureError(
             f"The agent {agent.name} was still running {_STOP_WITHIN_S:g} s after its time was up, so the case "
             "is not graded. Have its run() keep to limits.timeout_s and limits.cancel."
@@ -112,7 +134,7 @@ def _timed(
     call: Callable[[Mapping[str, Any]], ToolResult], deadline: Deadline
 ) -> Callable[[Mapping[str, Any]], ToolResult]:
     def timed(arguments: Mapping[str, Any]) -> ToolResult:
-        if time.monotonic() > deadline.at + _LATE_CALL_S:
+        if awake() > deadline.at + _LATE_CALL_S:
             raise OutOfTime
         return ToolResult([TIME_IS_UP], True) if deadline.passed else call(arguments)
 

@@ -13,26 +13,27 @@ from pydantic import Field, ValidationError
 
 from dimos_policy.agents.agent import Agent, Limits
 from dimos_policy.agents.setting_types import Names
-from dimos_policy.errors import Refused, invalid, unknown
+from dimos_policy.errors import InfrastructureError, Refused, invalid, unknown
 from dimos_policy.evaluations.cases.attempt import Cancelled, attempt_case
 from dimos_policy.evaluations.cases.case import EvalCase, Suite
 from dimos_policy.evaluations.cases.code_digest import code_digest
 from dimos_policy.evaluations.cases.prepared import Prepared, prepare
-from dimos_policy.evaluations.cases.summary import summarise_cases
+from dimos_policy.evaluations.cases.summary import describe_case_scenes, summarise_cases
 from dimos_policy.evaluations.flow import Flow, Services
+from dimos_policy.evaluations.official import describe_agent
 from dimos_policy.evaluations.settings import AgentLimits
 from dimos_policy.explore.session import spend
 from dimos_policy.jobs.job import Job, JobResult
 from dimos_policy.jobs.pool import Pool
 from dimos_policy.store.files import dump_record, sha256
-from dimos_policy.store.records import Record
+from dimos_policy.store.records import Settings
 from dimos_policy.store.results import RESULTS_FILE, SUMMARY_FILE, CaseResult, case_folder
 from dimos_policy.store.run_directory import LOG_FILE, RunDirectory
 
 _ATTEMPTS_FOLDER = "attempts"
 
 
-class SuiteConfig(Record):
+class SuiteConfig(Settings):
     tasks: Names = ()
     """Globs of case ids."""
     tags: Names = ()
@@ -60,6 +61,7 @@ class CaseFlow(Flow):
         self._cases = prepare(_select(suite, config), suite, agent, services)
         private = {*suite.private, *(path for each in self._cases for path in each.private)}
         self._sandbox = services.sandbox(sorted(private))
+        self._stopped_by: CaseResult | None = None
 
     def run(self, directory: RunDirectory) -> None:
         services, results = self._services, self._results(directory)
@@ -87,10 +89,16 @@ class CaseFlow(Flow):
             try:
                 for finished in pool.run(jobs):
                     finished.require()
-                    advance()
+                    if self._stopped_by is None:
+                        advance()
             except BaseException:
                 services.cancel.set()  # Closing the pool waits for the cases under way.
                 raise
+        if (cause := self._stopped_by) and (left := len(self._cases) - len(self._results(directory))):
+            raise InfrastructureError(
+                f"The suite stopped with {left} of its cases not started, since they would fail as "
+                f"{cause.case_id} did: {cause.error}"
+            )
 
     def specification(self) -> dict[str, Any]:
         config = self._config.model_dump(mode="json", exclude={"retries"})
@@ -130,7 +138,8 @@ class CaseFlow(Flow):
         )
         return {
             "error": error or None,
-            "agent": self._agent.describe(),
+            "agent": describe_agent(self._agent),
+            **describe_case_scenes(rows),
             "provenance": {each.case.id: {"sha256": _digest(each), **each.identity} for each in self._cases},
             "report": summary.model_dump(mode="json"),
         }
@@ -142,7 +151,7 @@ class CaseFlow(Flow):
     def _solve(self, prepared: Prepared, directory: RunDirectory) -> JobResult:
         with contextlib.suppress(Cancelled):
             for _ in range(1 + self._config.retries):
-                if self._services.cancel.is_set():
+                if self._services.cancel.is_set() or self._stopped_by:
                     break
                 if self._attempt(prepared, directory).status != "infrastructure_error":
                     break
@@ -156,8 +165,13 @@ class CaseFlow(Flow):
         settings = self._limits.model_dump()
         if case.timeout_s and "timeout_s" not in self._limits.model_fields_set:
             settings["timeout_s"] = case.timeout_s
-        limits = Limits(**settings, cancel=self._services.cancel)
-        fields = attempt_case(prepared, self._agent, limits, self._sandbox, directory, f"{case.id}:{number}:")
+        progress = self._services.progress
+        limits = Limits(
+            **settings, cancel=self._services.cancel, on_wait=lambda _, why: progress(f"{case.id}: {why}")
+        )
+        fields, permanent = attempt_case(
+            prepared, self._agent, limits, self._sandbox, directory, f"{case.id}:{number}:"
+        )
         before = journal.get("case", case.id)
         row = CaseResult(
             case_id=case.id,
@@ -171,7 +185,9 @@ class CaseFlow(Flow):
         journal.add("case", case.id, row.model_dump(mode="json"))
         if row.status in ("infrastructure_error", "grader_error") and len(self._cases) > 1:
             first_line = str(row.error).partition("\n")[0]
-            self._services.progress(f"{case.id}: {row.status}: {first_line:.200}")
+            progress(f"{case.id}: {row.status}: {first_line:.200}")
+        if permanent:
+            self._stopped_by = row
         return row
 
 

@@ -1,7 +1,6 @@
 """Real Pi against a scripted provider on loopback."""
 
 import base64
-import io
 import json
 import os
 import subprocess
@@ -11,41 +10,26 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import PIL.Image
 import psutil
 import pytest
 
-from dimos_policy.agents.agent import Limits, Prompt, Tool, ToolResult
+from dimos_policy.agents.agent import Prompt, ToolResult
 from dimos_policy.agents.pi import Pi
 from dimos_policy.errors import Refused
-from dimos_policy.store.steps import Image, Usage
+from dimos_policy.store.steps import Usage
+from tests.support.pi import KEY, png, run, tool
 from tests.support.provider import (
     Provider,
     cut_stream,
     hang,
     http_error,
     message,
-    out_of_tokens,
     python_exec,
     reasoning,
     tool_call,
 )
 
 pytestmark = pytest.mark.pi
-
-KEY = "sk-scripted/0123456789"
-SCHEMA = {"type": "object", "properties": {"code": {"type": "string"}}, "required": ["code"]}
-PROMPT = Prompt("Be brief.", ["Lift the cube."])
-
-
-def png(colour):
-    buffer = io.BytesIO()
-    PIL.Image.new("RGB", (8, 8), colour).save(buffer, "PNG")
-    return Image(data=buffer.getvalue())
-
-
-def tool(call=lambda arguments: ToolResult([f"ran {arguments['code']}"]), name="python_exec"):
-    return Tool(name, "Runs code.", SCHEMA, call)
 
 
 def pis(parent=None):
@@ -67,13 +51,6 @@ def key_and_nothing_left(monkeypatch, tmp_path):
     yield
     assert set(psutil.Process().children()) <= set(before)
     assert not list(tmp_path.glob("dimos-pi-*"))
-
-
-def run(script, tools=None, prompt=PROMPT, settings=(), **limits):
-    limits = Limits(**{"timeout_s": 60, "max_turns": 10, "max_cost_usd": 5} | limits)
-    with Provider(script) as provider:
-        agent = Pi(**{"base_url": provider.base_url, "retry_delay_s": 0} | dict(settings))
-        return agent.run(prompt, [tool()] if tools is None else tools, limits), provider.requests
 
 
 def test_a_conversation_with_two_tools_and_images():
@@ -137,17 +114,6 @@ def test_given_prices_drive_the_spend_limit(model):
     assert result.trajectory[-1].calls[0].result == ("ran a",)
 
 
-def test_compaction_is_counted_as_spend():
-    full = python_exec("x" * 100_000).using(prompt=270_000)
-    replies = iter([python_exec("a"), full, message("Done.")])
-    result, requests = run(lambda request: next(replies) if request.tools else message("A summary."))
-    summaries = sum(not request.tools for request in requests)
-    assert (result.answer, len(result.trajectory)) == ("Done.", 3)
-    assert summaries > 0
-    assert result.usage.prompt_tokens == 272_000 + 1000 * summaries
-    assert result.usage.prompt_tokens == sum(step.usage.prompt_tokens for step in result.trajectory)
-
-
 def test_a_provider_that_reports_no_usage_is_named(caplog):
     run([message("Free?").using()])
     assert "max_cost_usd cannot limit this run" in caplog.text
@@ -170,9 +136,9 @@ def test_cancel_ends_a_run_on_another_thread():
     ("failure", "attempts", "cause"),
     [
         (http_error(401), 1, "Check the key in OPENAI_API_KEY"),
-        (http_error(429), 4, "429"),
-        (http_error(500), 4, "500"),
-        (cut_stream(python_exec("never")), 4, "The provider failed"),
+        (http_error(429), 101, "429"),
+        (http_error(500), 13, "500"),
+        (cut_stream(python_exec("never")), 13, "The provider failed"),
     ],
     ids=["401", "429", "500", "cut"],
 )
@@ -187,14 +153,6 @@ def test_a_provider_failure_is_an_error_that_keeps_finished_steps(failure, attem
 def test_a_failure_that_a_retry_mends_costs_no_turn():
     result, _ = run([http_error(429), cut_stream(), message("Done.")], max_turns=1)
     assert (result.stop_reason, len(result.trajectory)) == ("answer", 1)
-
-
-def test_a_reply_cut_at_the_token_limit_is_no_answer():
-    result, _ = run(
-        lambda request: out_of_tokens(message("The answer is").using(prompt=9, completion=128_000))
-    )
-    assert result.stop_reason == "error"
-    assert "limit on output tokens" in result.error
 
 
 def test_another_provider_gets_its_own_key_and_protocol(monkeypatch):
@@ -283,6 +241,8 @@ def test_pi_does_not_outlive_a_killed_host(tmp_path, moment):
         ({"model": "opneai/gpt-5"}, "Did you mean 'openai'"),
         ({"model": ""}, "not a model's name"),
         ({"input_usd_per_mtok": 1}, "Set both"),
+        ({"cached_usd_per_mtok": 1}, "Set both"),
+        ({"api": "completions"}, "Did you mean 'openai-completions'"),
         ({"base_url": "localhost:8000"}, "not an http or https URL"),
         ({"base_url": "http://localhost:port"}, "not an http or https URL"),
         ({"base_url": f"http://me:{KEY}@localhost"}, "no user, password or query"),

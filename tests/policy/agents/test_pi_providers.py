@@ -1,95 +1,106 @@
-"""Real Pi speaks two more APIs to a scripted provider on loopback."""
+"""Real Pi speaks other APIs, and to a user's own server. The provider is scripted, on loopback."""
 
 import base64
 import json
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
-import numpy as np
 import pytest
 
-from dimos_policy.agents.agent import Limits, Prompt, Tool, ToolResult
-from dimos_policy.agents.pi import Pi
-from dimos_policy.store.steps import Image
-from dimos_runtime.wire.png import encode_png
+from dimos_policy.agents.agent import Prompt, ToolResult
+from tests.support.pi import ANTHROPIC, CHAT, KEY, LOCAL, png, run, tool
+from tests.support.provider import anthropic, chat, chat_call, http_error
 
 pytestmark = pytest.mark.pi
 
-KEY = "sk-scripted-0123456789"
-ARGUMENTS = json.dumps({"code": "6 * 7"})
-
-
-def anthropic_messages(calling):
-    block = {"type": "tool_use", "id": "toolu_1", "name": "python_exec", "input": {}}
-    delta = {"type": "input_json_delta", "partial_json": ARGUMENTS}
-    if not calling:
-        block, delta = {"type": "text", "text": ""}, {"type": "text_delta", "text": "Done."}
-    usage = {"input_tokens": 600, "cache_read_input_tokens": 400, "output_tokens": 0}
-    ending = {"stop_reason": "tool_use" if calling else "end_turn"}
-    events = [
-        {
-            "type": "message_start",
-            "message": {"id": "msg_1", "role": "assistant", "content": [], "usage": usage},
-        },
-        {"type": "content_block_start", "index": 0, "content_block": block},
-        {"type": "content_block_delta", "index": 0, "delta": delta},
-        {"type": "content_block_stop", "index": 0},
-        {"type": "message_delta", "delta": ending, "usage": {"output_tokens": 50}},
-        {"type": "message_stop"},
-    ]
-    return "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events)
-
-
-def chat_completions(calling):
-    function = {"name": "python_exec", "arguments": ARGUMENTS}
-    call = {"index": 0, "id": "call_1", "type": "function", "function": function}
-    choice = {
-        "index": 0,
-        "delta": {"tool_calls": [call]} if calling else {"content": "Done."},
-        "finish_reason": "tool_calls" if calling else "stop",
-    }
-    usage = {"prompt_tokens": 1000, "prompt_tokens_details": {"cached_tokens": 400}, "completion_tokens": 50}
-    return f"data: {json.dumps({'id': 'chat_1', 'choices': [choice], 'usage': usage})}\n\ndata: [DONE]\n\n"
+IMAGE = png("red")
+LOOK = tool(lambda given: ToolResult([f"ran {given['code']}", IMAGE]))
+WITH_IMAGE = Prompt("Be brief.", ["Lift the cube.", IMAGE])
+IN_CHAT = [chat_call("6 * 7", cached=400), chat(content="Done.", cached=400)]
 
 
 @pytest.mark.parametrize(
-    ("model", "variable", "prefix", "path", "reply"),
+    ("settings", "path", "script"),
     [
-        ("anthropic/claude-haiku-4-5", "ANTHROPIC_API_KEY", "", "/v1/messages", anthropic_messages),
-        ("together/Qwen/Qwen3-32B", "TOGETHER_API_KEY", "/v1", "/v1/chat/completions", chat_completions),
+        (
+            ANTHROPIC,
+            "/v1/messages",
+            [anthropic("tool_use", code="6 * 7", cached=400), anthropic(text="Done.", cached=400)],
+        ),
+        ({"model": "together/Qwen/Qwen3-32B"}, "/v1/chat/completions", IN_CHAT),
+        ({"model": "gpt-5.6-luna", "api": "openai-completions"}, "/v1/chat/completions", IN_CHAT),
     ],
+    ids=["anthropic", "together", "a listed model by another API"],
 )
-def test_a_tool_call_with_an_image_completes(monkeypatch, model, variable, prefix, path, reply):
-    requests, image = [], Image(data=encode_png(np.zeros((8, 8, 3), np.uint8)))
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            body = self.rfile.read(int(self.headers["content-length"])).decode()
-            requests.append((self.path.partition("?")[0], str(self.headers), body))
-            self.send_response(200)
-            self.send_header("Content-Type", "text/event-stream")
-            self.end_headers()
-            self.wfile.write(reply(len(requests) == 1).encode())
-
-    monkeypatch.setenv(variable, KEY)
-    schema = {"type": "object", "properties": {"code": {"type": "string"}}}
-    tool = Tool(
-        "python_exec", "Runs code.", schema, lambda given: ToolResult([f"ran {given['code']}", image])
-    )
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-        base_url = f"http://127.0.0.1:{server.server_port}{prefix}"
-        agent = Pi(
-            model=model, base_url=base_url, retry_delay_s=0, input_usd_per_mtok=1, output_usd_per_mtok=2
-        )
-        result = agent.run(Prompt("Be brief.", ["Multiply."]), [tool], Limits(60, 5, 1))
-        server.shutdown()
-
+def test_a_tool_call_with_an_image_completes(settings, path, script):
+    prices = {"input_usd_per_mtok": 1, "output_usd_per_mtok": 2}
+    result, requests = run(script, [LOOK], settings=settings | prices)
     assert (result.stop_reason, result.answer, result.error) == ("answer", "Done.", None)
-    assert [request[0] for request in requests] == [path, path]
-    _, headers, body = requests[1]
-    assert KEY in headers
+    assert [request.path.partition("?")[0].endswith(path) for request in requests] == [True, True]
+    body = json.dumps(requests[1].body)
+    assert requests[1].key == KEY
     assert "ran 6 * 7" in body
-    assert base64.b64encode(image.data).decode() in body
+    assert base64.b64encode(IMAGE.data).decode() in body
     assert (result.usage.prompt_tokens, result.usage.cached_tokens) == (2000, 800)
     assert result.usage.cost_usd == pytest.approx(2 * (1000 + 50 * 2) / 1e6)
+
+
+def local_server(request):
+    """As a small text-only model is served: Chat Completions alone, and 32,768 tokens."""
+    body = request.body
+    if request.path != "/v1/chat/completions":
+        return http_error(404, "File Not Found")
+    if "image_url" in json.dumps(body):
+        return http_error(400, "local is not a multimodal model")
+    if "reasoning_effort" in body:
+        return http_error(400, '"local" does not support thinking')
+    if {each["role"] for each in body["messages"]} - {
+        "system",
+        "user",
+        "assistant",
+        "tool",
+    } or "store" in body:
+        return http_error(400, "Unexpected message role or field.")
+    if request.size // 4 + body["max_tokens"] > 8192:
+        return http_error(400, "This model's maximum context length is 8192 tokens.")
+    return chat_call("look", cached=400) if request.index == 0 else chat(content="Done.", cached=400)
+
+
+FITTING = CHAT | {"images": False, "thinking_level": "off", "context_window": 8192, "max_output_tokens": 1024}
+
+
+def test_a_local_server_works_with_its_settings_and_cached_tokens_have_their_price():
+    prices = {"input_usd_per_mtok": 10, "cached_usd_per_mtok": 1, "output_usd_per_mtok": 20}
+    result, requests = run(local_server, [LOOK], WITH_IMAGE, FITTING | prices)
+    assert (result.stop_reason, result.answer) == ("answer", "Done.")
+    assert [request.body["max_tokens"] for request in requests] == [1024, 1024]
+    assert json.dumps(requests[1].body).count("image omitted") == 2
+    assert result.usage.cost_usd == pytest.approx(2 * (600 * 10 + 400 * 1 + 50 * 20) / 1e6)
+
+
+@pytest.mark.parametrize(
+    ("settings", "mend", "permanent"),
+    [
+        (LOCAL, "--set api=openai-completions", True),
+        (CHAT, "--set images=false", True),
+        (CHAT | {"images": False}, "--agent.thinking-level off", True),
+        (CHAT | {"images": False, "thinking_level": "off"}, "--set context_window=N (now 128000)", False),
+    ],
+    ids=["404", "text only", "no thinking", "small context"],
+)
+def test_each_refusal_of_a_local_server_names_the_setting_that_mends_it(settings, mend, permanent):
+    result, requests = run(local_server, [LOOK], WITH_IMAGE, settings)
+    assert (result.stop_reason, result.permanent, len(requests)) == ("error", permanent, 1)
+    assert mend in result.error
+
+
+@pytest.mark.parametrize(
+    ("settings", "mend"),
+    [
+        ({"model": "groq/openai/gpt-oss-120b"}, "--set images=false"),
+        (FITTING | {"context_window": 4096}, "at least 4,614 tokens, and context_window is 4,096"),
+        (CHAT | {"images_per_request": 1}, "holds 2 images, and openai/local takes 1"),
+    ],
+)
+def test_a_prompt_that_cannot_fit_costs_no_request(settings, mend):
+    result, requests = run([], [LOOK], Prompt("Be brief.", ["Lift the cube.", IMAGE, IMAGE]), settings)
+    assert (result.stop_reason, requests) == ("error", [])
+    assert mend in result.error
