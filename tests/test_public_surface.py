@@ -1,6 +1,6 @@
-"""What we promise to keep working, one line to a name. After a deliberate addition:
+"""What we promise to keep working, one line to a name. The list only grows. After a deliberate addition:
 
-python -m tests.test_public_surface > tests/public_surface.txt
+python -m tests.test_public_surface --add
 """
 
 import ast
@@ -145,7 +145,31 @@ def test_public_surface_changes_only_on_purpose():
     # In a process of its own, since loading LIBERO's world selects a renderer for the whole process.
     command = [sys.executable, "-m", "tests.test_public_surface"]
     found = subprocess.run(command, cwd=ROOT, check=True, capture_output=True, text=True).stdout
-    assert found.splitlines() == SNAPSHOT.read_text().splitlines()
+    today, promised = set(found.splitlines()), set(SNAPSHOT.read_text().splitlines())
+    assert today - promised == set()
+    assert [old for old in promised - today if not any(extends(new, old) for new in today)] == []
+
+
+def extends(new, old):
+    """Whether it is a later version of a format, or takes every call that the old signature took."""
+    if " version " in old:
+        (name, _, then), (other, _, now) = (line.rpartition(" ") for line in (old, new))
+        return name == other and then < now
+    before, after = (re.fullmatch(r"([\w.]+)\((.*)\)", line) for line in (old, new))
+    if not (before and after and before[1] == after[1]):
+        return False
+    then, now = (each[2].split(", ") if each[2] else [] for each in (before, after))
+    positional = [each for each in then if "=" not in each and "*" not in each]
+    added = set(now) - set(then)
+    return (
+        now[: len(positional)] == positional and set(then) <= set(now) and all("?" in each for each in added)
+    )
+
+
+def test_a_signature_may_gain_optional_parameters_and_nothing_else():
+    assert extends("f(a, b?, c?, d=?, e=?)", "f(a, b?, e=?)")
+    for broken in ("f(a, b?)", "f(a, c?, b?, e=?)", "f(a, b?, d=, e=?)", "f(a, b, e=?)", "g(a, b?, e=?)"):
+        assert not extends(broken, "f(a, b?, e=?)")
 
 
 def test_what_we_show_to_users_names_only_what_is_public():
@@ -169,4 +193,7 @@ def test_what_we_show_to_users_names_only_what_is_public():
 
 
 if __name__ == "__main__":
-    print("\n".join(surface()))
+    if "--add" in sys.argv:
+        SNAPSHOT.write_text("\n".join(sorted({*SNAPSHOT.read_text().splitlines(), *surface()})) + "\n")
+    else:
+        print("\n".join(surface()))
