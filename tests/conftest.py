@@ -1,4 +1,5 @@
 import sys
+import threading
 
 import pytest
 
@@ -16,7 +17,9 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(scope="module", autouse=True)
 def _release_templates():
-    """Warm templates serve a module's tests, and are not left for another's to find."""
+    """The templates that a module's tests warm by themselves end with it. Any other is one that a run left."""
     yield
     if shelf := sys.modules.get("dimos_policy.jobs.shelf"):
+        left = [role for thread, role in shelf._templates if thread is not threading.current_thread()]
         shelf.release_templates()
+        assert left == []

@@ -25,8 +25,8 @@ from dimos_policy.jobs.job import Job, JobResult
 from dimos_policy.jobs.worker import Worker
 from dimos_policy.store.artifact import Artifact
 from dimos_policy.store.records import Isolation
+from dimos_runtime.process.watch import OUR_PACKAGES
 
-_OURS = ("dimos_policy", "dimos_scorers", "dimos_runtime")
 _NUMERICAL = ("numpy", "scipy", "mujoco")
 _MIN_SECRET_CHARACTERS = 12
 
@@ -156,7 +156,7 @@ def _installed_as(path: Path) -> tuple[str, str] | None:
     """The top-level module of ours or of site-packages that holds a path, and the path within it."""
     for top in (path, *path.parents):
         name = top.name.removesuffix(".py")
-        if (name in _OURS or top.parent.name in SITE_FOLDERS) and find_top_level(name) == str(top):
+        if (name in OUR_PACKAGES or top.parent.name in SITE_FOLDERS) and find_top_level(name) == str(top):
             return name, str(path.relative_to(top))
     return None
 
@@ -175,7 +175,7 @@ def _version(name: str) -> str:
 
 
 def _installation() -> dict[str, str]:
-    ours = {name: str(_digest(Source(f"{name}:_", find_top_level(name))))[:12] for name in _OURS}
+    ours = {name: str(_digest(Source(f"{name}:_", find_top_level(name))))[:12] for name in OUR_PACKAGES}
     return ours | {name: _version(name) for name in _NUMERICAL}
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from dimos_policy.errors import Refused
+from dimos_runtime.process.watch import OUR_PACKAGES
 
 _NAME = r"[^\W\d]\w*(?:\.[^\W\d]\w*)*"
 SITE_FOLDERS = ("site-packages", "dist-packages")
@@ -24,8 +25,15 @@ class Source:
     def top_level(self) -> str:
         return re.split(r"[.:]", self.target)[0]
 
+    @property
+    def is_ours(self) -> bool:
+        return self.top_level in OUR_PACKAGES
+
     def digest(self) -> str | None:
-        """Of the Python source of the named module's package, or of the module alone if it is in none."""
+        """Of the Python source of the named module's package, or of the module alone if it is in none.
+
+        It is of what is on disk, and knows nothing of imports. A template's `digest` is of what was loaded.
+        """
         if self.location is None:
             return None
         path = Path(self.location).joinpath(*self.target.partition(":")[0].split(".")[1:])

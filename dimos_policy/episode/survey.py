@@ -13,6 +13,11 @@ from dimos_policy.jobs.shelf import warm
 from dimos_policy.jobs.template import Template, WarmingFailed
 from dimos_runtime.wire.spec import WorldSpec
 
+DIGESTS, DIGEST_VERSION = "digests", "2"
+"""Among a task's versions: how its world and blueprint were digested. Format 1.0 has no such key."""
+
+# A case's "sha256" is taken over the others.
+_DIGEST_KEYS = (DIGESTS, "world", "world_imports", "blueprint", "sha256")
 _POLICY_BYTES = 300 << 20
 
 
@@ -26,6 +31,8 @@ class Survey:
     instructions: dict[int, str]
     versions: dict[str, str]
     worker_bytes: int
+    old_digests: dict[str, str]
+    """Of a plugin's world and blueprint, as format 1.0 took them, to compare with what it stored."""
 
 
 def survey(task: Task, seeds: Sequence[int]) -> JobResult:
@@ -38,15 +45,39 @@ def survey(task: Task, seeds: Sequence[int]) -> JobResult:
     scenes, instructions = ({seed: start[part] for seed, start in starts.items()} for part in (0, 1))
     versions = {
         "dimos-policy": importlib.metadata.version("dimos-policy"),
-        "world": task.world.digest(),
-        "world_imports": described["siblings"],
-        "blueprint": task.blueprint.digest(),
+        DIGESTS: DIGEST_VERSION,
+        "world": world.digest,
+        "blueprint": blueprint.digest,
         **dict(_flattened({"options": task.options})),
         **dict(_flattened({name: value for name, value in spec.provenance.items() if name != "departures"})),
     }
     known = {name: str(value) for name, value in versions.items() if value is not None}
     worker_bytes = world.resident_bytes + blueprint.resident_bytes + _POLICY_BYTES
-    return JobResult(Survey(api, spec, scenes, instructions, known, worker_bytes))
+    old = _old_digests(task, described["siblings"])
+    return JobResult(Survey(api, spec, scenes, instructions, known, worker_bytes, old))
+
+
+def comparable(
+    then: Mapping[str, Any], now: Mapping[str, Any], old_digests: Mapping[str, str] | None = None
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Two records of a task's versions, without the digests that were taken in different ways.
+
+    `old_digests` are of the code of `now`, and stand in for its own where `then` is of format 1.0.
+    """
+    if then.get(DIGESTS) == now.get(DIGESTS) or not (then and now):
+        return dict(then), dict(now)
+    old = old_digests or {}
+    return (
+        {name: value for name, value in then.items() if name in old or name not in _DIGEST_KEYS},
+        {name: value for name, value in now.items() if name not in _DIGEST_KEYS} | dict(old),
+    )
+
+
+def _old_digests(task: Task, siblings: str | None) -> dict[str, str]:
+    """Ours are left out. Theirs were of whole folders, so they differ between releases that act the same."""
+    sources = {"world": task.world, "blueprint": task.blueprint}
+    digests = {name: source.digest() for name, source in sources.items() if not source.is_ours}
+    return {name: value for name, value in (digests | {"world_imports": siblings}).items() if value}
 
 
 def _start(task: Task, seed: int, tries: int = 2) -> tuple[str, str] | None:

@@ -1,5 +1,7 @@
 """All that it takes to set one task's stage, on any worker."""
 
+import functools
+import json
 import os
 import sys
 from collections.abc import Mapping
@@ -11,7 +13,9 @@ from dimos_policy.cache import environment_python
 from dimos_policy.episode.source import SITE_FOLDERS, Source, find_top_level
 from dimos_policy.errors import Refused
 from dimos_policy.jobs.environment import trusted_environment
+from dimos_policy.jobs.loaded import Watched
 from dimos_policy.jobs.template import Recipe
+from dimos_runtime.process.watch import OUR_PACKAGES
 
 _CHOICE = "dimos_runtime.robots.dimos.choice"
 
@@ -89,7 +93,26 @@ class Task:
             for variable in ("PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV"):
                 environment.pop(variable, None)
         supplied = {module: location for module, location in packages.items() if location}
-        return Recipe(name, role, settings, environment, interpreter(python, name), supplied, path)
+        watched = self._watched(name, source, settings)
+        return Recipe(
+            name, role, settings, environment, interpreter(python, name), supplied, path, None, watched
+        )
+
+    def _watched(self, name: str, source: Source, settings: dict[str, Any]) -> Watched:
+        folders = [Path(entry) for entry in self.import_path]
+        if source.location and os.path.isfile(source.location):
+            folders.append(Path(source.location).parent)
+        return Watched(
+            f"the {name} {source.target} of {self.benchmark}",
+            [source.location or source.top_level, *_our_locations()],
+            [str(folder) for folder in folders if folder.name not in SITE_FOLDERS],
+            json.dumps({key: value for key, value in settings.items() if key != "target"}, default=str),
+        )
+
+
+@functools.cache
+def _our_locations() -> list[str]:
+    return [location for name in OUR_PACKAGES if (location := find_top_level(name))]
 
 
 def interpreter(python: str | None, what: str) -> str:

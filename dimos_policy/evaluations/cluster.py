@@ -6,10 +6,13 @@ from collections.abc import Sequence
 from dimos_policy.episode.courier import Courier
 from dimos_policy.errors import Refused
 from dimos_policy.evaluations.settings import RunSettings
+from dimos_policy.jobs.ledger import HeldWorker, Ledger
 from dimos_policy.jobs.pool import Pool
 
 
-def cluster_pool(address: str, settings: RunSettings, secrets: Sequence[str]) -> tuple[Pool, set[str]]:
+def cluster_pool(
+    address: str, settings: RunSettings, secrets: Sequence[str], ledger: Ledger
+) -> tuple[Pool, set[str]]:
     """The pool, and the CPU features of its nodes. That set grows as nodes join."""
     if importlib.util.find_spec("ray") is None:
         raise Refused("--ray needs Ray. Install it, here and on every node: pip install 'dimos-policy[ray]'")
@@ -18,4 +21,6 @@ def cluster_pool(address: str, settings: RunSettings, secrets: Sequence[str]) ->
     courier = Courier(settings.isolation, secrets)
     connect(address)
     courier.cpus.update(result.row for result in on_every_node(courier.check))
-    return RayPool(settings.workers, secrets, courier.serve), courier.cpus
+    return RayPool(
+        settings.workers, secrets, lambda worker: HeldWorker(courier.serve(worker), ledger)
+    ), courier.cpus

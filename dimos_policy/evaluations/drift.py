@@ -4,6 +4,7 @@ import importlib.metadata
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from dimos_policy.episode.survey import comparable
 from dimos_policy.errors import Refused
 from dimos_policy.evaluations.surveyed import Surveyed
 from dimos_policy.freeze.stub import api_names
@@ -45,8 +46,9 @@ def describe_drift(policies: Sequence[tuple[Manifest, Surveyed]], conditions: Ma
 
 def find_drift(manifest: Manifest, surveyed: Surveyed, conditions: Mapping[str, Any]) -> Iterator[str]:
     task = surveyed.task
-    then = {"benchmark": manifest.benchmark, "task": manifest.task, **manifest.versions, **manifest.packages}
-    now = {"benchmark": task.benchmark, "task": task.name, **surveyed.survey.versions}
+    then, now = comparable(manifest.versions, surveyed.survey.versions, surveyed.survey.old_digests)
+    then = {"benchmark": manifest.benchmark, "task": manifest.task, **then, **manifest.packages}
+    now = {"benchmark": task.benchmark, "task": task.name, **now}
     now |= {name: importlib.metadata.version(name) for name in manifest.packages}
     for name in sorted(conditions.keys() & manifest.conditions.keys()):
         then[name], now[name] = str(manifest.conditions[name]), str(conditions[name])

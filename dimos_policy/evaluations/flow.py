@@ -14,22 +14,23 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from dimos_policy.episode.sandbox import Sandbox
+from dimos_policy.episode.survey import DIGEST_VERSION, DIGESTS
 from dimos_policy.errors import InfrastructureError, Refused
 from dimos_policy.evaluations.cluster import cluster_pool
+from dimos_policy.evaluations.resuming import check_resumable, is_complete, is_of_earlier_release, take_over
 from dimos_policy.evaluations.settings import RunSettings
 from dimos_policy.explore.session import spend
 from dimos_policy.jobs.environment import cpu_features, trusted_environment
+from dimos_policy.jobs.ledger import HeldWorker, Ledger
 from dimos_policy.jobs.pool import Pool
+from dimos_policy.jobs.shelf import release_orphaned_templates
 from dimos_policy.jobs.worker import LocalWorker
 from dimos_policy.progress import Progress
-from dimos_policy.store.journal import read_journal
 from dimos_policy.store.records import RunRecord
 from dimos_policy.store.run_directory import (
-    JOURNAL_FILE,
     RUN_FILE,
     RunDirectory,
     now,
-    partial_of,
     read_run_record,
 )
 
@@ -42,6 +43,10 @@ class Services:
     cancel: threading.Event = field(default_factory=threading.Event)
     node_cpus: set[str] = field(default_factory=set)
     """The CPU features of each kind of Ray node. They decide an episode's last bits, in place of ours."""
+    ledger: Ledger = field(default_factory=Ledger)
+    """It holds the `pool`'s results to the code that the run started with."""
+    old_digests: dict[str, dict[str, str]] = field(default_factory=dict)
+    """Of each task that has been surveyed."""
 
     def sandbox(self, private: Iterable[str] = ()) -> Sandbox:
         return Sandbox(self.settings.isolation, tuple(private))
@@ -53,17 +58,19 @@ def open_services(
 ) -> Iterator[Services]:
     """`secrets` are the environment variables that workers must not have."""
     Sandbox(settings.isolation).check()
+    ledger = Ledger()
     if settings.ray is None:
-        environment = trusted_environment(secrets)
-        pool, node_cpus = Pool(lambda: LocalWorker(environment), settings.workers), set[str]()
+        environment, node_cpus = trusted_environment(secrets), set[str]()
+        pool = Pool(lambda: HeldWorker(LocalWorker(environment), ledger), settings.workers)
     else:
-        pool, node_cpus = cluster_pool(settings.ray, settings, tuple(secrets))
+        pool, node_cpus = cluster_pool(settings.ray, settings, tuple(secrets), ledger)
     with pool:
-        services = Services(settings, pool, progress, node_cpus=node_cpus)
+        services = Services(settings, pool, progress, node_cpus=node_cpus, ledger=ledger)
         try:
             yield services
         finally:
             services.cancel.set()
+            release_orphaned_templates()
 
 
 Finish = Callable[[Path, Services], None]
@@ -102,10 +109,11 @@ def conduct(flow: Flow, output: Path, services: Services, finish: Finish | None 
     conditions = settings.model_dump(include={"timeout", "isolation", "clock"})
     specification = json.loads(json.dumps({**flow.specification(), **conditions}, default=str))
     identity = {"kind": flow.kind, "specification": specification, "fingerprint": flow.fingerprint()}
-    _check_resumable(output, identity)
-    if (output / RUN_FILE).is_file() and (finished := read_run_record(output)).status == "completed":
+    identity[DIGESTS] = DIGEST_VERSION
+    check_resumable(output, identity, services.ledger, services.old_digests)
+    if is_complete(output):
         services.progress(f"{output} is already complete, and stays as it is.")
-        return finished
+        return read_run_record(output)
     with contextlib.closing(RunDirectory(output)) as directory:
         start = directory.journal.get("run", "start")
         if start is None:
@@ -114,9 +122,14 @@ def conduct(flow: Flow, output: Path, services: Services, finish: Finish | None 
             )
         elif not settings.resume:
             raise Refused(f"{directory.path} holds another run. Name another --output.")
+        elif is_of_earlier_release(start) and (again := take_over(directory.journal, identity)):
+            services.progress(
+                f"An earlier release started this run. Its {again} scored episodes are run again, "
+                "so that one code decides the score."
+            )
         (directory.path / RUN_FILE).unlink(missing_ok=True)
         try:
-            error = _run(flow, directory)
+            error = _run(flow, directory, services.ledger)
         except KeyboardInterrupt:
             services.cancel.set()
             services.pool.close()
@@ -136,10 +149,11 @@ def conduct(flow: Flow, output: Path, services: Services, finish: Finish | None 
     return record
 
 
-def _run(flow: Flow, directory: RunDirectory) -> str | None:
+def _run(flow: Flow, directory: RunDirectory, ledger: Ledger) -> str | None:
     """Why it failed."""
     try:
-        flow.run(directory)
+        with ledger.kept_in(directory.journal):
+            flow.run(directory)
     except Exception as error:  # noqa: BLE001 - The run is published as failed; nothing becomes a score.
         with contextlib.suppress(OSError):
             directory.log(getattr(error, "log", "") + traceback.format_exc())
@@ -148,7 +162,7 @@ def _run(flow: Flow, directory: RunDirectory) -> str | None:
             if isinstance(error, InfrastructureError | Refused)
             else f"{type(error).__name__}: {error}"
         )
-    return None
+    return str(ledger.failure) if ledger.failure else None
 
 
 def _write_record(
@@ -176,27 +190,3 @@ def _write_record(
     )
     directory.write_record(record)
     return record
-
-
-def _check_resumable(output: Path, identity: dict[str, Any]) -> None:
-    for folder in (output, partial_of(output)):
-        start = (
-            read_journal(folder / JOURNAL_FILE)[0]["run"].get("start")
-            if (folder / JOURNAL_FILE).is_file()
-            else None
-        )
-        if start is not None and (
-            changes := list(_differences({name: start[name] for name in identity}, identity))
-        ):
-            raise Refused(
-                f"{folder} was started with another specification:\n  " + "\n  ".join(changes[:10]) + "\n"
-                "Resume it with the command that started it, or name another --output."
-            )
-
-
-def _differences(then: Any, today: Any, path: str = "") -> Iterator[str]:
-    if isinstance(then, dict) and isinstance(today, dict):
-        for key in {**then, **today}:
-            yield from _differences(then.get(key), today.get(key), f"{path}.{key}" if path else key)
-    elif then != today:
-        yield f"{path.removeprefix('specification.')} was {then!r:.80}, and is now {today!r:.80}"

@@ -6,6 +6,7 @@ from pydantic import BaseModel, ValidationError
 
 from dimos_policy.agents.agent import Agent
 from dimos_policy.errors import InfrastructureError, Refused, invalid
+from dimos_policy.evaluations.cases.code_digest import code_digest
 from dimos_policy.evaluations.evaluation import Evaluation, EvaluationContext, EvaluationReport
 from dimos_policy.evaluations.flow import Flow, Services
 from dimos_policy.evaluations.free_runtime import FreeRuntime
@@ -25,6 +26,8 @@ class FreeFormFlow(Flow):
         self._services = services
         self._losses: list[str] = []
         self._report: dict[str, Any] | None = None
+        # It is recorded, and no fingerprint: a resumed run calls all of it again, so it may have been mended.
+        self._digest = code_digest(type(evaluation))
         model = evaluation.config_model
         if not (isinstance(model, type) and issubclass(model, BaseModel)):
             raise Refused(f"{target.reference}: config_model must be a subclass of pydantic's BaseModel.")
@@ -73,5 +76,6 @@ class FreeFormFlow(Flow):
             "error": f"Infrastructure failed: {lost[0]}" if lost else None,
             "agent": self._agent.describe(),
             "explorations": explorations,
+            "provenance": {"evaluation": self._digest, **self._services.ledger.digests()},
             "report": self._report,
         }

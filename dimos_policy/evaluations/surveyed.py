@@ -74,4 +74,7 @@ def survey_tasks(wanted: Sequence[tuple[Task, Sequence[int]]], services: Service
                 surveys[int(finished.job.key)] = finished.result.row
                 advance()
             services.pool.fit(max((each.worker_bytes for each in surveys.values()), default=0))
+    services.old_digests.update(
+        (task.name, surveys[index].old_digests) for index, (task, _) in enumerate(wanted)
+    )
     return [Surveyed(task, surveys[index]) for index, (task, _) in enumerate(wanted)]

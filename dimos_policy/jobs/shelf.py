@@ -3,16 +3,17 @@
 import atexit
 import threading
 
+from dimos_policy.jobs.loaded import Loaded
 from dimos_policy.jobs.template import Recipe, Template
 
-_templates: dict[tuple[int, str], Template] = {}
+_templates: dict[tuple[threading.Thread, str], Template] = {}
 _lock = threading.Lock()
 
 
 def warm(recipe: Recipe) -> Template:
     """One template is kept for each role, so that of a finished task is released when the next starts."""
     # A thread that runs jobs is a worker too, and must not release what another's episode is forked from.
-    place = (threading.get_ident(), recipe.role)
+    place = (threading.current_thread(), recipe.role)
     with _lock:
         kept = _templates.get(place)
         if kept is not None and kept.recipe == recipe and kept.alive:
@@ -21,6 +22,20 @@ def warm(recipe: Recipe) -> Template:
             _templates.pop(place).close()
         _templates[place] = Template(recipe)
         return _templates[place]
+
+
+def loaded_by_templates() -> list[Loaded]:
+    """By those of the calling thread, and by their forks."""
+    with _lock:
+        own = [each for (thread, _), each in _templates.items() if thread is threading.current_thread()]
+    return [each.files.loaded() for each in own if each.files]
+
+
+def release_orphaned_templates() -> None:
+    """Those whose threads have ended. Another run may be under way in this process, and keeps its own."""
+    with _lock:
+        for place in [place for place in _templates if not place[0].is_alive()]:
+            _templates.pop(place).close()
 
 
 @atexit.register

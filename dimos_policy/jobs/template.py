@@ -17,6 +17,7 @@ import psutil
 
 import dimos_runtime
 from dimos_policy.errors import InfrastructureError
+from dimos_policy.jobs.loaded import FileLog, Watched
 from dimos_runtime.process.lifetime import kill_group
 from dimos_runtime.wire.channel import Channel
 from dimos_runtime.wire.errors import Closed, Malformed
@@ -42,6 +43,8 @@ class Recipe:
     """Added to the end of its import path."""
     folder: str | None = None
     """Removed when the template ends, even if its owner is killed."""
+    watched: Watched | None = None
+    """With this, the files that it and its forks load are noted."""
 
 
 class WarmingFailed(Exception):
@@ -71,15 +74,18 @@ class Template:
         self._ready: list[Any] | None = None
         self._output = tempfile.TemporaryFile()  # noqa: SIM115
         packages = json.dumps({"dimos_runtime": str(_RUNTIME), **recipe.packages})
+        self.files = FileLog(recipe.watched) if recipe.watched else None
+        log = [self.files.file.fileno()] if self.files else []
         ours, theirs = socket.socketpair()
         self._channel = Channel(ours)
         with theirs:
+            arguments = [_RUNTIME / "process" / "boot.py", theirs.fileno(), packages, *log]
             self._process = subprocess.Popen(
-                [recipe.python, "-u", str(_RUNTIME / "process" / "boot.py"), str(theirs.fileno()), packages],
+                [recipe.python, "-u", *map(str, arguments)],
                 stdin=subprocess.DEVNULL,
                 stdout=self._output,
                 stderr=self._output,
-                pass_fds=[theirs.fileno()],
+                pass_fds=[theirs.fileno(), *log],
                 env=dict(recipe.environment),
                 start_new_session=True,
             )
@@ -100,9 +106,17 @@ class Template:
                     self._ready = self._channel.receive(WARM_TIMEOUT_S)
                 except (Closed, Malformed, TimeoutError) as error:
                     raise self._lost(f"did not start ({error})") from None
+                if self.files and self._ready[0] == "ready":
+                    self.files.mark_built(**self._ready[2])
             if self._ready[0] == "failed":
                 raise WarmingFailed(self._ready[1], self._ready[2], read_output(self._output))
             return self._ready[1]
+
+    @property
+    def digest(self) -> str | None:
+        """Of the files that it was built from, if they were watched. Raises as `description` does."""
+        _ = self.description
+        return self.files.build.digest if self.files and self.files.build else None
 
     @property
     def resident_bytes(self) -> int:
@@ -143,6 +157,8 @@ class Template:
             self._kill()
         self._channel.close()
         self._output.close()
+        if self.files:
+            self.files.file.close()
 
     def _kill(self) -> None:
         if self.alive:

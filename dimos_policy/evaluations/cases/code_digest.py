@@ -1,23 +1,27 @@
 """A digest of a user's functions, with the values that they use, that is the same in every process."""
 
+import contextlib
+import dis
 import enum
 import functools
+import importlib.util
 import json
 import numbers
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import PurePath
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
-from dimos_policy.episode.source import SITE_FOLDERS
+from dimos_policy.episode.source import SITE_FOLDERS, find_top_level
 from dimos_policy.store.files import sha256
+from dimos_runtime.process.watch import OUR_PACKAGES
 
 _MAX_DEPTH = 100
-_LIBRARIES = {*sys.stdlib_module_names, "dimos_policy", "dimos_scorers", "dimos_runtime"}
+_LIBRARIES = {*sys.stdlib_module_names, *OUR_PACKAGES}
 
 
 def code_digest(root: object) -> str:
@@ -77,15 +81,38 @@ def _variables(function: FunctionType) -> list[object]:
     if _is_users(function.__globals__.get("__name__", "")):
         names = sorted(_names(function.__code__))
         found += [function.__globals__[name] for name in names if name in function.__globals__]
+        found += _late_imports(function.__code__, function.__globals__)
         for module in [each for each in found if isinstance(each, ModuleType) and _is_users(each.__name__)]:
             found += [vars(module)[name] for name in names if name in vars(module)]
     return found
+
+
+def _late_imports(code: CodeType, namespace: dict[str, Any]) -> Iterator[ModuleType]:
+    """The user's modules that a function imports. They are imported now, so that it keeps to what is digested."""
+    constants: list[Any] = []
+    for instruction in dis.get_instructions(code):
+        if instruction.opname.startswith("LOAD_"):
+            constants.append(instruction.argval)
+        elif instruction.opname == "IMPORT_NAME":
+            (level, members), name = constants[-2:], instruction.argval
+            # One that cannot be imported fails again when the function is called, which reports it.
+            with contextlib.suppress(Exception):
+                name = importlib.util.resolve_name("." * level + name, namespace.get("__package__"))
+                if _is_users(name, find_top_level(name.partition(".")[0])):
+                    module = __import__(name, fromlist=members or ["__name__"])
+                    parts = (getattr(module, member, None) for member in members or ())
+                    yield from [module, *(part for part in parts if isinstance(part, ModuleType))]
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            yield from _late_imports(inner, namespace)
 
 
 def _names(code: CodeType) -> set[str]:
     return set(code.co_names).union(*(_names(each) for each in code.co_consts if isinstance(each, CodeType)))
 
 
-def _is_users(module: str) -> bool:
-    file = PurePath(getattr(sys.modules.get(module), "__file__", None) or "")
-    return module.partition(".")[0] not in _LIBRARIES and not set(SITE_FOLDERS) & set(file.parts)
+def _is_users(module: str, location: str | None = None) -> bool:
+    """Our own graders count as the user's, wherever they are installed, since they too decide a score."""
+    file = PurePath(location or getattr(sys.modules.get(module), "__file__", None) or "")
+    is_library = module.partition(".")[0] in _LIBRARIES or set(SITE_FOLDERS) & set(file.parts)
+    return module.startswith("dimos_scorers.graders") or not is_library

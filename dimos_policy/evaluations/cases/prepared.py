@@ -22,6 +22,7 @@ from dimos_policy.evaluations.cases.skills import modules_task, skill_names
 from dimos_policy.evaluations.flow import Services
 from dimos_policy.evaluations.surveyed import Surveyed, survey_tasks
 from dimos_policy.jobs.job import Job, JobResult
+from dimos_policy.jobs.ledger import Ledger
 from dimos_policy.store.files import sha256
 
 
@@ -33,6 +34,10 @@ class Prepared:
     task: Task | None = None
     identity: Mapping[str, str] = dataclasses.field(default_factory=dict)
     """Of the environment. A run does not resume if it has changed."""
+    ledger: Ledger = dataclasses.field(default_factory=Ledger)
+    """The run's. A case runs in this process and not on a worker, so its attempt has to consult it."""
+    folder: Path = dataclasses.field(default_factory=Path.cwd)
+    """The suite's."""
 
     @property
     def kind(self) -> Kind:
@@ -49,6 +54,7 @@ def prepare(cases: Sequence[EvalCase], suite: Suite, agent: Agent, services: Ser
     """Raises `Refused`, naming the case and the field."""
     spans: dict[Path, Span] = {}
     prepared = [_prepare(case, suite.folder, spans) for case in cases]
+    prepared = [dataclasses.replace(each, ledger=services.ledger, folder=suite.folder) for each in prepared]
     # Whether a blueprint has skills is known only once it is built, so the cheaper refusals come first.
     for each in prepared:
         _hear_objection(agent, each, has_skills=True)

@@ -75,10 +75,15 @@ def modules_task(modules: Sequence[str], recording: Path, folder: Path) -> Task:
     """A stage with no robot, whose blueprint is written in `folder`."""
     sources = [locate(module, Path.cwd(), "module") for module in modules]
     homes = [str(Path(source.location).parent) for source in sources if source.location]
-    file = folder / "modules_over_recording.py"
+    file = folder / "blueprint" / "modules_over_recording.py"
+    file.parent.mkdir(exist_ok=True)
+    # Every case's blueprint must be the same code, so a link says which recording is this one's.
+    file.with_name("recording").symlink_to(recording)
     file.write_text(
+        "from pathlib import Path\n"
         "from dimos_runtime.blueprint.over_recording import over_recording\n"
-        f"BLUEPRINT = over_recording({[each.target for each in sources]!a}, {homes!a}, {str(recording)!a})\n"
+        "RECORDING = str(Path(__file__).with_name('recording').readlink())\n"
+        f"BLUEPRINT = over_recording({[each.target for each in sources]!a}, {homes!a}, RECORDING)\n"
     )
     world = "dimos_scorers.worlds.empty:Empty"
     return make_task(

@@ -2,6 +2,7 @@
 
 Arguments: the control socket's descriptor, then a JSON object of top-level names and their locations.
 Those packages are supplied one by one, since the host's site-packages must not shadow this Python's own.
+If the files that it loads are to be noted, the descriptor of their log comes last.
 """
 
 import sys
@@ -35,7 +36,20 @@ class SuppliedPackages:
         return namespace
 
 
+def start_watching(log: int) -> None:
+    """The module is run apart from its package, so that it sees that loaded too."""
+    path = os.path.join(os.path.dirname(__file__), "watch.py")
+    spec = importlib.util.spec_from_file_location("dimos_runtime.process.watch", path)
+    assert spec is not None
+    assert spec.loader is not None
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    module.start(log)
+
+
 if __name__ == "__main__":
+    if sys.argv[3:]:
+        start_watching(int(sys.argv[3]))
     sys.meta_path.insert(0, SuppliedPackages(json.loads(sys.argv[2])))
     from dimos_runtime.process.template import serve
 

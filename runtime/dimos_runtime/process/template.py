@@ -1,7 +1,8 @@
 """A fork server: pay once for imports and models, then give a fresh process on request.
 
 The first message names a *role*: a class that is built once, here, with the message's settings. Its
-`describe()` is the reply. Each fork calls its `run(arguments, descriptors)` and then ends.
+`describe()` is the reply. Each fork calls its `run(arguments, descriptors)` and then ends. If the template's
+files are watched, the setting `target` names what it holds, and the role may have `versions` of libraries.
 """
 
 import gc
@@ -14,6 +15,8 @@ import threading
 import traceback
 from typing import Any, NoReturn, Protocol
 
+from dimos_runtime.process import watch
+from dimos_runtime.process.contents import describe_contents
 from dimos_runtime.process.lifetime import die_with_parent, kill_group, remove_tree
 from dimos_runtime.process.loading import load
 from dimos_runtime.process.randomness import fix_randomness
@@ -70,7 +73,7 @@ def _warm(control: Channel, request: dict[str, Any]) -> Role:
     try:
         fix_randomness()
         role: Role = load(request["role"])(**request["settings"])
-        reply = ["ready", role.describe()]
+        reply = ["ready", role.describe(), _contents(role, request["settings"].get("target"))]
     except Exception as error:
         traceback.print_exc()
         control.send(["failed", [kind.__name__ for kind in type(error).__mro__], str(error)])
@@ -84,6 +87,12 @@ def _warm(control: Channel, request: dict[str, Any]) -> Role:
     gc.freeze()
     control.send(reply)
     return role
+
+
+def _contents(role: Role, target: str | None) -> dict[str, Any] | None:
+    if watch.current is None:
+        return None
+    return describe_contents(watch.current, target) | {"versions": getattr(role, "versions", {})}
 
 
 def _watch_owner(control: int, done: int) -> None:

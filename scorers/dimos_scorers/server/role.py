@@ -29,6 +29,11 @@ class WorldRole:
         self._world: World = factory(task, **options)
         if not isinstance(getattr(self._world, "spec", None), WorldSpec):
             raise TypeError(f"{target}.__init__ must set self.spec to a WorldSpec.")
+        self.versions = {
+            name: str(value)
+            for name, value in self._world.spec.provenance.items()
+            if name.endswith(("version", "packages", "sha256"))
+        }
 
     def describe(self) -> dict[str, Any]:
         return {"spec": self._world.spec, "siblings": _siblings_digest(self._top_level)}
@@ -50,7 +55,7 @@ class WorldRole:
 
 
 def _siblings_digest(top_level: str) -> str | None:
-    """Of the modules that a one-file world has imported from beside itself, since its scorer may be there."""
+    """The `world_imports` of format 1.0: of the modules that a one-file world imported from beside itself."""
     own = Path(str(sys.modules[top_level].__file__))
     if own.name == "__init__.py" or own.parent.name in ("site-packages", "dist-packages"):
         return None

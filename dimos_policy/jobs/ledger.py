@@ -1,0 +1,189 @@
+"""Holding a run to the files that it started with.
+
+Each job's result comes with the files that its templates and their forks have loaded. The result is taken only if
+they agree with all that the run has loaded before, on any worker and before any interruption.
+"""
+
+import contextlib
+import dataclasses
+import sys
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache, partial
+from typing import Any
+
+from dimos_policy.jobs.job import CodeChanged, Job, JobResult
+from dimos_policy.jobs.loaded import UNKNOWN, Build, Loaded, LoadedFile, digest_file, names_written
+from dimos_policy.jobs.shelf import loaded_by_templates
+from dimos_policy.jobs.worker import Worker, attempt
+from dimos_policy.store.journal import Journal
+from dimos_runtime.process.watch import MISSING, WRITTEN, Watch
+
+_thread = threading.local()
+
+
+class Ledger:
+    """The digest of each file that a run has loaded, and what each of its templates was built from."""
+
+    def __init__(self) -> None:
+        self.failure: CodeChanged | None = None
+        """The first change that was found, whoever caught it."""
+        self._files: dict[str, dict[str, str]] = {}
+        self._builds: dict[str, Build] = {}
+        self._latest: dict[str, Loaded] = {}
+        self._journal: Journal | None = None
+        self._lock = threading.Lock()
+
+    def check(self, reports: Iterable[Loaded]) -> None:
+        """Raises `CodeChanged`."""
+        with self._lock:
+            for loaded in reports:
+                self._latest[_key(loaded)] = loaded
+                if changes := self._changes(loaded):
+                    self.failure = self.failure or CodeChanged(self._message(changes))
+                    raise self.failure
+                self._add(loaded)
+
+    @contextlib.contextmanager
+    def holding_templates(self) -> Iterator[None]:
+        """Around work with the calling thread's own templates. Raises `CodeChanged` at the end."""
+        try:
+            yield
+        finally:
+            self.check(loaded_by_templates())
+
+    def digests(self) -> dict[str, str]:
+        """Of each world and blueprint that the run has built."""
+        return {key: build.digest for key, build in sorted(self._builds.items())}
+
+    def resume(self, entries: dict[str, dict[str, Any]]) -> list[str]:
+        """Take up what a journal's run had loaded. Returns how what has been loaded since differs from that."""
+        with self._lock:
+            self._files = entries["loaded"]
+            self._builds = {key: Build(**build) for key, build in entries["built"].items()}
+            changes = [change for loaded in self._latest.values() for change in self._changes(loaded)]
+            for loaded in self._latest.values():
+                self._add(loaded)
+        return list(dict.fromkeys(changes))
+
+    @contextlib.contextmanager
+    def kept_in(self, journal: Journal) -> Iterator[None]:
+        """Meanwhile a file is in the journal before any result that rests on it."""
+        with self._lock:
+            self._journal = journal
+            for subject, files in self._files.items():
+                self._keep("loaded", subject, files)
+            for key, build in self._builds.items():
+                self._keep("built", key, vars(build))
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._journal = None
+
+    @contextlib.contextmanager
+    def watching(self, subject: str, folders: Sequence[str]) -> Iterator[None]:
+        """Holds the files that the calling thread itself loads meanwhile. Raises `CodeChanged` at the end."""
+        _install_hook()
+        notes: list[tuple[str, str, str]] = []
+        _thread.watch = Watch((), folders, lambda *fields: notes.append(fields))
+        try:
+            yield
+        finally:
+            _thread.watch = None
+            self.check([Loaded(subject, [digest_file(*each) for each in notes])])
+
+    def _changes(self, loaded: Loaded) -> list[str]:
+        known = dict(self._files.get(loaded.subject, {}))
+        # What a process writes is its own state, as a log or a cache is.
+        written = names_written(loaded.files) | {name for name in known if known[name] == WRITTEN}
+        changes = [
+            _describe(each, known[each.name], loaded.subject)
+            for each in loaded.files
+            if each.name not in written
+            and (known.setdefault(each.name, each.sha256) != each.sha256 or each.sha256 == UNKNOWN)
+        ]
+        then, now = self._builds.get(_key(loaded)), loaded.build
+        if changes or then is None or now is None:
+            return list(dict.fromkeys(changes))
+        return [
+            *(
+                f"{name} is {'now' if name in now.files else 'no longer'} loaded by {loaded.subject}"
+                for name in sorted((set(then.files) ^ set(now.files)) - written)
+            ),
+            *(
+                f"{name} of {loaded.subject} was {old}, and is now {now.versions.get(name)}"
+                for name, old in then.versions.items()
+                if now.versions.get(name) != old
+            ),
+        ]
+
+    def _add(self, loaded: Loaded) -> None:
+        known = self._files.get(loaded.subject, {})
+        files = {each.name: each.sha256 for each in loaded.files} | known
+        files |= dict.fromkeys(names_written(loaded.files), WRITTEN)
+        if files != known:
+            self._keep("loaded", loaded.subject, files)
+            self._files[loaded.subject] = files
+        if loaded.build is not None and _key(loaded) not in self._builds:
+            self._keep("built", _key(loaded), vars(loaded.build))
+            self._builds[_key(loaded)] = loaded.build
+
+    def _keep(self, kind: str, key: str, data: Any) -> None:
+        if self._journal is not None and self._journal.get(kind, key) != data:
+            self._journal.add(kind, key, data)
+
+    def _message(self, changes: Sequence[str]) -> str:
+        found = f"Code changed while it was in use: {'; '.join(changes[:5])}."
+        if self._journal is None:
+            return f"{found} Run the command again."
+        return (
+            f"{found} Nothing was scored with the change, and finished work is kept. "
+            "Undo it and run the same command with --resume, or name another --output."
+        )
+
+
+class HeldWorker:
+    """A worker whose results count only if what it loaded for them agrees with the ledger."""
+
+    def __init__(self, worker: Worker, ledger: Ledger) -> None:
+        self._worker, self._ledger = worker, ledger
+
+    @property
+    def alive(self) -> bool:
+        return self._worker.alive
+
+    def run(self, job: Job) -> JobResult:
+        result, loaded = self._worker.run(dataclasses.replace(job, work=partial(_with_loaded, job))).row
+        # A failure too may come of a change, as when a file is saved half written.
+        self._ledger.check(loaded)
+        if isinstance(result, JobResult):
+            return result
+        raise result
+
+    def close(self) -> None:
+        self._worker.close()
+
+
+def _with_loaded(job: Job) -> JobResult:
+    return JobResult((attempt(job), loaded_by_templates()))
+
+
+def _key(loaded: Loaded) -> str:
+    return f"{loaded.subject} {loaded.variant}".strip()
+
+
+def _describe(file: LoadedFile, before: str, subject: str) -> str:
+    what = "has gone" if file.sha256 == MISSING else "is new" if before == MISSING else "has changed"
+    return f"{file.path} {what} (it is loaded by {subject})"
+
+
+@cache
+def _install_hook() -> None:
+    """An audit hook stays for the life of the process, so one serves every run."""
+
+    def hook(event: str, arguments: tuple[Any, ...]) -> None:
+        if watch := getattr(_thread, "watch", None):
+            watch.on_event(event, arguments)
+
+    sys.addaudithook(hook)

@@ -1,0 +1,101 @@
+"""The files that a template and its forks have loaded, with their digests."""
+
+import functools
+import hashlib
+import json
+import os
+import tempfile
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from dimos_runtime.process.watch import MISSING, OUR_PACKAGES, WRITTEN, file_state
+
+UNKNOWN = "unknown"
+"""The digest of a file that changed between being loaded and being digested."""
+
+
+@dataclass(frozen=True)
+class Watched:
+    """Whose files a template notes, and where they lie."""
+
+    subject: str
+    """As in "the world my_world:Reach of reach". Templates of one subject must load the same files."""
+    packages: Sequence[str]
+    """Top-level modules by location, or by name if only the template's Python can find them."""
+    folders: Sequence[str]
+    variant: str = ""
+    """Tells apart templates of one subject that are built differently, as for two tasks."""
+
+
+@dataclass(frozen=True)
+class LoadedFile:
+    name: str
+    """The same on any machine."""
+    path: str
+    sha256: str
+    """Or `MISSING`, `WRITTEN` or `UNKNOWN`."""
+
+
+@dataclass(frozen=True)
+class Build:
+    """What a template was built from."""
+
+    digest: str
+    files: list[str]
+    """The names of those in `digest`, but for our own, which only a change in one of them could alter."""
+    versions: dict[str, str]
+    """Of its simulator, whose files are a library's and are not watched."""
+
+
+@dataclass(frozen=True)
+class Loaded:
+    subject: str
+    files: Sequence[LoadedFile]
+    variant: str = ""
+    build: Build | None = None
+
+
+class FileLog:
+    """The owner's side of `dimos_runtime.process.watch`. The template and its forks write `file`."""
+
+    def __init__(self, watched: Watched) -> None:
+        self.file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        self.file.write(json.dumps({"packages": watched.packages, "folders": watched.folders}).encode())
+        self._watched = watched
+        self._position = self.file.tell()
+        self._files: dict[LoadedFile, None] = {}
+        self.build: Build | None = None
+
+    def mark_built(self, files: Sequence[str], variables: Sequence[str], versions: dict[str, str]) -> None:
+        """From the template's own account. A file that it wrote is its output, and does not count."""
+        loaded = self.loaded().files
+        names = set(files) - names_written(loaded)
+        # By a file's own name alone, since the folders above it depend on how it was imported.
+        listed = {(os.path.basename(each.name), each.sha256) for each in loaded if each.name in names}
+        digest = hashlib.sha256(json.dumps([sorted(listed), variables]).encode()).hexdigest()
+        theirs = [name for name in sorted(names) if name.partition("/")[0] not in OUR_PACKAGES]
+        self.build = Build(digest, theirs, versions)
+
+    def loaded(self) -> Loaded:
+        size = os.fstat(self.file.fileno()).st_size
+        *lines, unfinished = os.pread(self.file.fileno(), size - self._position, self._position).split(b"\n")
+        self._position = size - len(unfinished)
+        self._files |= dict.fromkeys(digest_file(*json.loads(line)) for line in lines)
+        return Loaded(self._watched.subject, list(self._files), self._watched.variant, self.build)
+
+
+def names_written(files: Iterable[LoadedFile]) -> set[str]:
+    return {each.name for each in files if each.sha256 == WRITTEN}
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def digest_file(name: str, path: str, state: str) -> LoadedFile:
+    """Of the file as it was in `state`, when it was loaded."""
+    if state in (MISSING, WRITTEN):
+        return LoadedFile(name, path, state)
+    try:
+        with open(path, "rb") as file:
+            digest = hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError:
+        digest = MISSING
+    return LoadedFile(name, path, digest if file_state(path) == state else UNKNOWN)
