@@ -3,11 +3,13 @@
 import os
 from pathlib import Path
 
+from dimos_policy.text import user_path
+
 
 def cache_dir() -> Path:
     """`$DIMOS_POLICY_CACHE`, or `dimos-policy` in the user's cache folder."""
     if chosen := os.environ.get("DIMOS_POLICY_CACHE"):
-        return Path(chosen).expanduser().absolute()
+        return user_path(chosen).absolute()
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "dimos-policy"
 
 

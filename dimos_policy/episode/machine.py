@@ -66,7 +66,7 @@ def _limit_problem(timeout_s: float) -> str | None:
         soft, hard = resource.getrlimit(kind)
         if hard != resource.RLIM_INFINITY and hard < needed:
             return (
-                f"The limit on {name} (ulimit {flag}) is {hard // scale:,}{unit}, and a policy is allowed "
+                f"The limit on {name} (ulimit {flag}) is {hard // scale:,}{unit}, and an episode is allowed "
                 f"{needed // scale:,}{unit}. Start from a shell, container or job with a higher limit."
             )
         if soft != resource.RLIM_INFINITY and soft < needed:

@@ -25,6 +25,7 @@ from dimos_policy.evaluations.evaluation import (
     PolicyExecution,
 )
 from dimos_policy.evaluations.flow import Services
+from dimos_policy.evaluations.official import describe_agent
 from dimos_policy.evaluations.own_bus import find_bus, imports_dimos
 from dimos_policy.evaluations.settings import AgentLimits
 from dimos_policy.evaluations.surveyed import survey_tasks
@@ -75,7 +76,7 @@ class FreeRuntime:
     ) -> ExplorationOutcome:
         if not all(isinstance(text, str) and text.strip() for text in (evaluation_protocol, task_input)):
             raise ValueError("explore() needs an evaluation_protocol and a task_input, in words.")
-        if not isinstance(max_submissions, int) or max_submissions < 1:
+        if type(max_submissions) is not int or max_submissions < 1:
             raise ValueError(f"max_submissions must be 1 or more, not {max_submissions!r}.")
         directory, services, repeat = self._directory, self._services, next(self._explorations)
         with self._noting_losses():
@@ -115,7 +116,7 @@ class FreeRuntime:
             protocol=evaluation_protocol,
             first_look={},
             api=surveyed.survey.api if benchmark else {**surveyed.survey.api, "open": True, "modules": {}},
-            origin=surveyed.origin(None, {}, folder, self._agent.describe()),
+            origin=surveyed.origin(None, {}, folder, describe_agent(self._agent)),
             sandbox=services.sandbox(surveyed.task.private),
             max_trials=max_submissions,
             run_trial=run_trial,
@@ -151,8 +152,10 @@ class FreeRuntime:
             raise TypeError(
                 f"execute() takes a PolicyArtifact, not {policy!r:.40}. Check the exploration's status."
             )
-        if not 0 < timeout_s < math.inf:
+        if isinstance(timeout_s, bool) or not 0 < timeout_s < math.inf:
             raise ValueError(f"timeout_s must be a positive number of seconds, not {timeout_s}.")
+        if isinstance(seed, bool):
+            raise ValueError(f"seed must be a whole number, not {seed}.")
         artifact, scope = load_artifact(policy.source_path.parent), getattr(self._thread, "trial", "")
         if artifact.sha256 != policy.sha256:
             raise Refused(f"{policy.source_path} is not the policy whose hash is {policy.sha256}.")
