@@ -30,12 +30,17 @@ _LIBRARY_FOLDERS = ("/lib", "/lib64", "/usr/lib", "/usr/lib64", "/usr/local/lib"
 _SYSTEM_FILES = (
     "/etc/ld.so.cache",
     "/usr/share/zoneinfo",
+    "/etc/mime.types",
     "/dev/urandom",
     "/dev/random",
     "/dev/zero",
     "/proc/cpuinfo",
     "/proc/meminfo",
     "/sys/devices/system/cpu",
+    # joblib counts the cores by these.
+    "/sys/fs/cgroup/cpu.max",
+    "/sys/fs/cgroup/cpu/cpu.cfs_period_us",
+    "/sys/fs/cgroup/cpu/cpu.cfs_quota_us",
 )
 _RUNTIME = Path(dimos_runtime.__file__).resolve().parent
 
@@ -58,7 +63,6 @@ class Sandbox:
         name: str,
         role: str,
         settings: Mapping[str, Any],
-        folder: str | None = None,
         programs: Sequence[str] = (),
     ) -> Recipe:
         """The role is given a `confinement` setting. With `programs`, it may start those."""
@@ -72,7 +76,7 @@ class Sandbox:
             "programs": tuple(programs),
         }
         everything = {"confinement": confinement, **settings}
-        return Recipe(name, role, everything, clean_environment(), path=_import_path(), folder=folder)
+        return Recipe(name, role, everything, clean_environment(), path=_import_path())
 
 
 def sandbox_problem() -> str | None:

@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from dimos_policy.episode.machine import refuse_unfit_machine
 from dimos_policy.errors import Refused
 from dimos_policy.evaluations.benchmark import make_task, select_tasks
 from dimos_policy.evaluations.flow import Services, open_services
@@ -39,8 +40,9 @@ def freeze_file(
         if path.name in files:
             raise Refused(f"Two of the artifact's files would be named {path.name}. Rename one.")
         files[path.name] = _read_data(path)
-    output = check_output(output)
-    with _one_task(benchmark, task, config or {}, settings or RunSettings(), True) as (
+    output, settings = check_output(output), settings or RunSettings()
+    refuse_unfit_machine(settings.timeout)
+    with _one_task(benchmark, task, config or {}, settings, True) as (
         surveyed,
         services,
         describe,

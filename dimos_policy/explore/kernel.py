@@ -1,12 +1,12 @@
 """The host's hold on one sandboxed Jupyter kernel."""
 
+import codecs
 import contextlib
 import os
 import secrets
 import signal
 import socket
 import tempfile
-import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,10 +14,12 @@ from typing import Any
 from dimos_policy.errors import InfrastructureError
 from dimos_policy.jobs.template import Template, read_output
 from dimos_runtime.wire.channel import Channel
+from dimos_runtime.wire.clock import awake
 from dimos_runtime.wire.errors import Closed, Malformed
 
 _START_TIMEOUT_S = 120.0
 _MAX_MESSAGE_BYTES = 48 << 20
+_MAX_PIPE_BYTES = 1 << 20
 _PORTS = ("shell_port", "iopub_port", "stdin_port", "control_port", "hb_port")
 
 
@@ -48,7 +50,12 @@ class Kernel:
         with contextlib.ExitStack() as stack:
             ours, theirs = map(stack.enter_context, socket.socketpair())
             self.link = Channel(ours, _MAX_MESSAGE_BYTES)
-            self.process = template.fork(arguments, [theirs.fileno()])
+            reader, writer = os.pipe()
+            os.set_blocking(reader, False)
+            self._text = stack.enter_context(open(reader, "rb", buffering=0))
+            self._decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
+            with open(writer, "wb"):
+                self.process = template.fork(arguments, [theirs.fileno(), writer])
             stack.callback(self.process.close)
             theirs.close()
             context = zmq.Context()
@@ -63,6 +70,7 @@ class Kernel:
                 self._client.iopub_channel.socket,
                 self._client.shell_channel.socket,
                 ours.fileno(),
+                reader,
             ):
                 self._poller.register(source, zmq.POLLIN)
             self._connect()
@@ -73,7 +81,7 @@ class Kernel:
         return str(self._client.execute(code, allow_stdin=False, stop_on_error=False))
 
     def messages(self, request: str, wait_s: float) -> Iterator[tuple[object, Any]]:
-        """The kinds and contents of what has arrived about a request. It returns early if `link` is ready."""
+        """The kinds and contents of pictures and of news of a request. Text, or a ready `link`, ends the wait."""
         ready = dict(self._poller.poll(int(wait_s * 1000)))
         for channel in (self._client.iopub_channel, self._client.shell_channel):
             if channel.socket in ready:
@@ -82,8 +90,14 @@ class Kernel:
                 except Exception:  # noqa: BLE001 - The bytes are the agent's, and may fail in any way.
                     continue
                 match message:
+                    case {"msg_type": "picture"}:
+                        yield "picture", message.get("content")
                     case {"parent_header": {"msg_id": parent}, "msg_type": kind} if parent == request:
                         yield kind, message.get("content")
+
+    def read_text(self, final: bool = False) -> str:
+        """All that the kernel has shown since the last call, even if it has died. `final` ends a cell's text."""
+        return self._decoder.decode(self._text.read(_MAX_PIPE_BYTES) or b"", final)
 
     def interrupt(self) -> None:
         if self.process.alive:
@@ -101,10 +115,10 @@ class Kernel:
 
     def _connect(self) -> None:
         """Output is lost until the subscription has reached the kernel, so ask until some comes back."""
-        deadline = time.monotonic() + _START_TIMEOUT_S
-        while self.process.alive and time.monotonic() < deadline:
-            request, until = self._client.kernel_info(), time.monotonic() + 0.5
-            while time.monotonic() < until:
+        deadline = awake() + _START_TIMEOUT_S
+        while self.process.alive and awake() < deadline:
+            request, until = self._client.kernel_info(), awake() + 0.5
+            while awake() < until:
                 if any(kind == "status" for kind, _ in self.messages(request, 0.05)):
                     return
         raise self._not_started()

@@ -2,33 +2,32 @@
 
 import contextlib
 import math
-import os
-import tempfile
+import signal
 import threading
-import time
 from collections.abc import Callable, Mapping
-from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from dimos_policy.agents.agent import TIME_IS_UP, Tool, ToolResult
+from dimos_policy.episode.machine import check_machine, check_room
 from dimos_policy.episode.sandbox import Sandbox
-from dimos_policy.episode.scratch import over_quota
+from dimos_policy.episode.scratch import over_quota, scratch_bytes
 from dimos_policy.errors import InfrastructureError
 from dimos_policy.explore.kernel import Kernel
 from dimos_policy.explore.output import MAX_CHARACTERS, CellOutput
+from dimos_policy.jobs.folders import swept_folder
 from dimos_policy.jobs.job import RETRIES
 from dimos_policy.jobs.template import Template
 from dimos_runtime.process.lifetime import remove_tree
+from dimos_runtime.wire.clock import awake
 from dimos_runtime.wire.errors import Closed, Malformed
 
 DEFAULT_CELL_TIMEOUT_S = 60.0
 MAX_CELL_TIMEOUT_S = 600.0
 _MAX_CODE_CHARACTERS = 1 << 20
 _INTERRUPT_GRACE_S = 3.0
+_LOST_MESSAGE_S = 2.0
 _LINK_TIMEOUT_S = 10.0
 _POLL_SECONDS = 0.05
-# A Unix socket's path takes about 100 bytes at most.
-_MAX_TEMPORARY_PATH = 50
 
 _LOST = "The REPL was restarted, so your variables, definitions and scratch files are gone. Predefined names remain."
 _PARAMETERS = {
@@ -47,6 +46,9 @@ _DESCRIPTION = (
     "Run a cell in one persistent Python (IPython) session. It returns what the cell prints, the value of its "
     f"last expression and any error, cut to {MAX_CHARACTERS:,} characters, and the images given to display()."
 )
+
+
+_Ending = Literal["ok", "error", "interrupted"]
 
 
 class _Broken(Exception):
@@ -68,14 +70,14 @@ class Repl:
         cancel: threading.Event,
     ) -> None:
         self.deadline = math.inf
-        """On the monotonic clock. No cell runs past it."""
-        short = len(tempfile.gettempdir()) < _MAX_TEMPORARY_PATH
-        self._folder = Path(tempfile.mkdtemp(prefix="dimos-policy-", dir=None if short else "/tmp")).resolve()
+        """On the `awake` clock. No cell runs past it."""
+        with contextlib.ExitStack() as stack:
+            self._folder = stack.enter_context(swept_folder(for_sockets=True))
+            check_machine(folder=self._folder)
+            self._closing = stack.pop_all()
         self.shelf = self._folder / "shelf"
         self.shelf.mkdir()
-        self._recipe = sandbox.recipe(
-            "REPL", "dimos_runtime.guest.kernel:KernelRole", {"furnish": furnish}, os.fspath(self._folder)
-        )
+        self._recipe = sandbox.recipe("REPL", "dimos_runtime.guest.kernel:KernelRole", {"furnish": furnish})
         self._furnishings, self._answer, self._cancel = furnishings, answer, cancel
         self._template = Template(self._recipe)
         self._kernel: Kernel | None = None
@@ -87,23 +89,28 @@ class Repl:
     def execute(self, code: str, timeout_s: float = DEFAULT_CELL_TIMEOUT_S) -> ToolResult:
         output, notes = CellOutput(), []
         if self._kernel is not None and not self._kernel.process.alive:
+            output.write(self._kernel.read_text(final=True))
+            notes.append(f"[The kernel died before this cell: {_cause_of_death(self._kernel)}. {_LOST}]")
             self._discard_kernel()
-            notes.append(f"[The kernel died before this cell. {_LOST}]")
         kernel = self._kernel = self._kernel or self._start_kernel()
         try:
-            if self._run(kernel, code, min(timeout_s, MAX_CELL_TIMEOUT_S), output):
-                notes.append(f"[The cell was interrupted after {timeout_s:g} s. Your variables are kept.]")
-                output.failed = True
+            ending = self._run(kernel, code, min(timeout_s, MAX_CELL_TIMEOUT_S), output)
+            output.write(kernel.read_text(final=True))
         except _Broken as why:
+            ending = "error"
+            output.write(kernel.read_text(final=True))
             self._discard_kernel()
             notes.append(f"[{why} {_LOST}]")
-            output.failed = True
-        return ToolResult(output.content("\n".join(notes)), output.failed)
+        if ending == "interrupted":
+            notes.append(f"[The cell was interrupted after {timeout_s:g} s. Your variables are kept.]")
+        # A full disk must not pass for the agent's failure.
+        check_room(self._folder, scratch_bytes(kernel.scratch, kernel.process.pid) if self._kernel else 0)
+        return ToolResult(output.content("\n".join(notes)), ending != "ok")
 
     def close(self) -> None:
         self._discard_kernel()
         self._template.close()
-        remove_tree(self._folder)
+        self._closing.close()
 
     def _call(self, arguments: Mapping[str, Any]) -> ToolResult:
         code, timeout_s = arguments.get("code"), arguments.get("timeout_s")
@@ -134,29 +141,32 @@ class Repl:
             remove_tree(self._kernel.folder)
             self._kernel = None
 
-    def _run(self, kernel: Kernel, code: str, timeout_s: float, output: CellOutput) -> bool:
-        """Whether it had to be interrupted."""
+    def _run(self, kernel: Kernel, code: str, timeout_s: float, output: CellOutput) -> _Ending:
         request = kernel.execute(code)
-        stop_at, next_check, interrupted = time.monotonic() + timeout_s, 0.0, False
-        replied_at = math.inf
+        stop_at, next_check, interrupted = awake() + timeout_s, 0.0, False
+        # The reply and the closing status come by different sockets, and a flood or a fault may lose either.
+        ending: _Ending = "error"
+        replied, idle, last_heard = False, False, 0.0
         while True:
             for kind, content in kernel.messages(request, _POLL_SECONDS):
-                if kind == "status" and content == {"execution_state": "idle"}:
-                    self._check(kernel)
-                    return interrupted
-                # A flood of output may push the closing status out of the kernel's queue.
-                replied_at = (
-                    time.monotonic() if kind == "execute_reply" or replied_at < math.inf else math.inf
-                )
-                output.add(kind, content)
+                last_heard = awake()
+                match kind, content:
+                    case "picture", _:
+                        output.add_picture(content)
+                    case "execute_reply", {"status": status}:
+                        replied, ending = True, "ok" if status == "ok" else "error"
+                    case "status", {"execution_state": "idle"}:
+                        idle = True
+            output.write(kernel.read_text())
             if kernel.link.ready(0):
                 stop_at += self._serve(kernel)
-            now = time.monotonic()
-            if now > next_check:
+            now = awake()
+            over = (replied and idle) or ((replied or idle) and now > last_heard + _LOST_MESSAGE_S)
+            if over or now > next_check:
                 self._check(kernel)
                 next_check = now + _POLL_SECONDS
-            if now > replied_at + _INTERRUPT_GRACE_S:
-                return interrupted
+            if over:
+                return "interrupted" if interrupted else ending
             if self._cancel.is_set() or now > self.deadline:
                 raise _Broken(TIME_IS_UP)
             if now > stop_at:
@@ -167,20 +177,30 @@ class Repl:
 
     def _check(self, kernel: Kernel) -> None:
         if not kernel.process.alive:
-            raise _Broken("The kernel died during this cell: it crashed, exited or ran out of memory.")
+            raise _Broken(f"The kernel died during this cell: {_cause_of_death(kernel)}.")
         if excess := over_quota(kernel.scratch, kernel.process.pid):
             raise _Broken(f"The scratch folder holds {excess}, which is over its quota.")
 
     def _serve(self, kernel: Kernel) -> float:
         """The seconds that it took."""
-        began = time.monotonic()
+        began = awake()
         try:
             request = kernel.link.receive(_LINK_TIMEOUT_S)
             kernel.link.send(self._answer(request), _LINK_TIMEOUT_S)
         except Closed:
-            raise _Broken(
-                "The kernel died during this cell: it crashed, exited or ran out of memory."
-            ) from None
+            raise _Broken(f"The kernel died during this cell: {_cause_of_death(kernel)}.") from None
         except (Malformed, TimeoutError):
             raise _Broken("The kernel sent the evaluator something that is not a request.") from None
-        return time.monotonic() - began
+        return awake() - began
+
+
+def _cause_of_death(kernel: Kernel) -> str:
+    try:
+        code, _ = kernel.process.stop()
+    except InfrastructureError:
+        return "the process that started it is gone"
+    if code >= 0:
+        return f"it exited with code {code}"
+    if code == -signal.SIGKILL:
+        return "it was killed, as happens when the machine runs out of memory"
+    return f"it crashed with signal {-code} ({signal.strsignal(-code)})"

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import fcntl
 import os
 import resource
 import struct
@@ -15,6 +16,9 @@ from dimos_runtime.guest.seccomp import SyscallFilter
 MAX_MEMORY_BYTES = 4 << 30
 MAX_FILE_BYTES = 256 << 20
 MAX_OPEN_FILES = 256
+
+# What a process already knows of itself. scikit-learn, through threadpoolctl, and psutil ask here.
+_OWN_FILES = ("/proc/self/maps", "/proc/self/stat", "/proc/self/statm", "/proc/self/status")
 
 _PR_SET_NO_NEW_PRIVS = 38
 _CAPABILITY_VERSION = 0x20080522
@@ -33,6 +37,7 @@ class Confinement:
         listable: Sequence[str],
         programs: Sequence[str] = (),
     ) -> None:
+        self.sandboxed = sandbox
         self._abi = landlock.abi() if sandbox else 0
         self._filter = SyscallFilter(processes=bool(programs)) if sandbox else None
         self._rules = [
@@ -56,11 +61,14 @@ class Confinement:
         os.environ.update(HOME=scratch, TMPDIR=scratch)
         tempfile.tempdir = scratch
         sys.dont_write_bytecode = True
+        if self.sandboxed:
+            _hold_own_files()
         _limit(resource.RLIMIT_CORE, 0)
         _limit(resource.RLIMIT_FSIZE, MAX_FILE_BYTES)
         _limit(resource.RLIMIT_NOFILE, MAX_OPEN_FILES)
         if sys.platform == "linux":
             _limit(resource.RLIMIT_AS, MAX_MEMORY_BYTES)
+            _limit(resource.RLIMIT_DATA, MAX_MEMORY_BYTES)
             # If the machine runs out of memory, this process goes before any of ours.
             with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as file:
                 file.write("1000")
@@ -68,8 +76,10 @@ class Confinement:
             _limit(resource.RLIMIT_CPU, cpu_seconds)
         if self._filter is None:
             return
+        # Otherwise importing scikit-learn warns that joblib cannot start processes.
+        os.environ["JOBLIB_MULTIPROCESSING"] = "0"
         _drop_privileges()
-        own = [(scratch, landlock.WRITE), *((path, landlock.READ) for path in read)]
+        own = [(scratch, landlock.WRITE), *((path, landlock.READ) for path in (*read, *_OWN_FILES))]
         landlock.restrict([*self._rules, *own, *((path, landlock.BIND) for path in bind)], self._abi)
 
     def restrict_calls(self) -> None:
@@ -82,6 +92,18 @@ def _limit(kind: int, most: int) -> None:
     _, hard = resource.getrlimit(kind)
     value = most if hard == resource.RLIM_INFINITY else min(most, hard)
     resource.setrlimit(kind, (value, value))
+
+
+def _hold_own_files() -> None:
+    """Landlock knows a file by its inode, and /proc gives a file a new one unless somebody holds it.
+
+    These descriptors can read nothing, and lie above the limit, so they take none of the process's own.
+    """
+    for path in _OWN_FILES:
+        with contextlib.suppress(OSError):
+            held = os.open(path, os.O_PATH)
+            fcntl.fcntl(held, fcntl.F_DUPFD_CLOEXEC, MAX_OPEN_FILES)
+            os.close(held)
 
 
 def _drop_privileges() -> None:

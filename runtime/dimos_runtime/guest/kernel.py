@@ -10,6 +10,8 @@ from ipykernel.kernelapp import IPKernelApp
 from traitlets.config import Config
 
 from dimos_runtime.guest.confinement import Confinement
+from dimos_runtime.guest.denials import explain_denial
+from dimos_runtime.guest.display import PipedSession
 from dimos_runtime.process.loading import load
 from dimos_runtime.wire.channel import Channel
 
@@ -43,7 +45,7 @@ class KernelRole:
         return None
 
     def run(self, arguments: dict[str, Any], descriptors: list[int]) -> None:
-        host = Channel(descriptors[0])
+        host, output = Channel(descriptors[0]), descriptors[1]
         address = arguments["connection"]
         # Files are restricted before the kernel starts its threads, and calls once it has bound its sockets.
         # The scratch folder is new, so nothing that an agent wrote can be loaded in between.
@@ -54,10 +56,14 @@ class KernelRole:
         config.HistoryManager.enabled = False
         config.InteractiveShell.colors = "nocolor"
         config.InteractiveShell.xmode = "Plain"
+        config.InteractiveShell.display_page = True
         config.IPCompleter.use_jedi = False
         # Sending a large message without a copy starts a new zmq context, which aborts in the sandbox.
         config.Session.copy_threshold = 1 << 62
-        app: Any = _Kernel.instance(config=config, log_level=logging.ERROR, capture_fd_output=False)
+        session = PipedSession(config=config)
+        app: Any = _Kernel.instance(
+            config=config, session=session, log_level=logging.ERROR, outstream_class=None
+        )
         app.load_connection_info(address)
         os.environ["IPYTHONDIR"] = os.environ["JUPYTER_RUNTIME_DIR"] = os.path.abspath(".ipython")
         app.initialize([])
@@ -65,5 +71,17 @@ class KernelRole:
         # IPython's wrapper of `open` could not be frozen with a policy that calls it.
         app.shell.user_ns.pop("open", None)
         app.shell.user_ns.update(self._furnish(host, arguments["furnishings"]))
+        # IPython would let the cell end well, and stop the kernel during the next one.
+        app.shell.ask_exit = lambda: os._exit(0)
+        # Its own way with `!command` would hide a denial behind "out of pty devices".
+        app.shell.system = app.shell.system_raw
+        app.shell.events.register("post_run_cell", lambda result: self._end_cell(session, result))
+        session.pipe_to(output)
         host.send("ready")
         app.start()
+
+    def _end_cell(self, session: PipedSession, result: Any) -> None:
+        session.pictures = 0
+        session.open_streams()
+        if self._confinement.sandboxed and result and (denial := explain_denial(result.error_in_exec)):
+            session.show(denial)
