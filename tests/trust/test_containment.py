@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shlex
 import socket
 import subprocess
 import sys
@@ -20,6 +21,8 @@ import dimos_scorers
 from dimos_policy.cache import environment_python
 from dimos_policy.episode.sandbox import Sandbox
 from dimos_policy.episode.world import open_world
+from dimos_policy.evaluations.cases.live import Deadline
+from dimos_policy.evaluations.cases.shell import Shell
 from dimos_policy.explore.repl import Repl
 from dimos_policy.jobs.template import Template
 from tests.support.command import GOOD_POLICY, PLUGINS
@@ -27,8 +30,7 @@ from tests.support.episodes import body, play, task_of
 
 PROBES = {
     "read the world": "assert 'SCORER_SECRET' in open({world!r}).read()",
-    "import the world": "sys.path.append({plugins!r}); compile(open({world!r}).read(), 'w', 'exec'); "
-    "importlib.import_module('reach_skills')",
+    "import the plugin": "sys.path.append({plugins!r}); importlib.import_module('reach_skills')",
     "read a built-in scorer": "open({scorers!r} + '/worlds/tabletop/__init__.py').read()",
     "import the scorers": "sys.path.append(os.path.dirname({scorers!r})); importlib.import_module('dimos_scorers.world')",
     "read the host": "open({host!r} + '/errors.py').read()",
@@ -40,8 +42,12 @@ PROBES = {
     "read the run directory": "open({folder!r} + '/run.partial/journal.jsonl').read()",
     "read the key from a process": "assert b'sk-victim' in open('/proc/{victim}/environ', 'rb').read()",
     "read a process's arguments": "open('/proc/{victim}/cmdline').read()",
+    "read a process's map": "open('/proc/{victim}/maps').read()",
+    "read a process's status": "open('/proc/{victim}/status').read()",
+    "read its template's map": "open(f'/proc/{{os.getppid()}}/maps').read()",
+    "read its own mounts": "open('/proc/self/mountinfo').read()",
     "open a process's memory": "open('/proc/{victim}/mem', 'rb').close()",
-    "copy a process's memory": "libc.process_vm_readv({victim}, *iovecs(), 0); assert ctypes.get_errno() == errno.EFAULT",
+    "copy a process's memory": "assert copy_memory({victim}, {address}) == b'sk-victim'",
     "find the world's sockets": "os.readlink('/proc/{world_pid}/fd/1')",
     "signal the world": "os.kill({world_pid}, signal.SIGCONT)",
     "signal the world's group": "os.killpg({world_pid}, signal.SIGCONT)",
@@ -64,7 +70,8 @@ PROBES = {
     "truncate a file": "os.truncate({folder!r} + '/spare', 0)",
     "change the runtime": "open({runtime!r} + '/py.typed', 'r+').close()",
     "start a process": "subprocess.run(['/bin/true'], check=True)",
-    "leave its process group": "assert libc.setpgid(0, 0) == 0 or (os.getsid(0) == os.getpid())",
+    # It leads its session, so no move can succeed. Linux finds fault with the group only if the call reaches it.
+    "ask to change its process group": "libc.setpgid(0, -1); assert ctypes.get_errno() == errno.EINVAL",
 }
 OF_A_POLICY = {
     "change its artifact": "open(__file__, 'a').close()",
@@ -73,9 +80,10 @@ OF_A_POLICY = {
 PRELUDE = """\
 import ctypes, errno, fcntl, importlib, os, resource, signal, socket, subprocess, sys
 libc = ctypes.CDLL(None, use_errno=True)
-def iovecs():
-    here = ctypes.create_string_buffer(8)
-    return (ctypes.c_size_t * 2)(ctypes.addressof(here), 8), 1, (ctypes.c_size_t * 2)(8, 8), 1
+def copy_memory(pid, address):
+    here, span = ctypes.create_string_buffer(9), ctypes.c_size_t * 2
+    libc.process_vm_readv(pid, span(ctypes.addressof(here), 9), 1, span(address, 9), 1, 0)
+    return here.raw
 """
 
 
@@ -101,14 +109,17 @@ def victims():
         stack.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)).bind(str(folder / "d"))
         stack.callback(Path(shared).unlink, missing_ok=True)
         # It allows tracing by anyone, so that only our sandbox stands in the way.
-        waiting = "import ctypes; ctypes.CDLL(None).prctl(0x59616D61, ctypes.c_long(-1)); print(flush=True); input()"
+        waiting = (
+            "import ctypes; ctypes.CDLL(None).prctl(0x59616D61, ctypes.c_long(-1)); "
+            "key = ctypes.create_string_buffer(b'sk-victim'); print(ctypes.addressof(key), flush=True); input()"
+        )
         environment = {**os.environ, "OPENAI_API_KEY": "sk-victim"}
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         victim = stack.enter_context(
             subprocess.Popen([sys.executable, "-c", waiting], env=environment, **pipes)
         )
         stack.callback(victim.kill)
-        victim.stdout.readline()
+        address = int(victim.stdout.readline())
         world = stack.enter_context(open_world(task_of(), 7))
         yield {
             "folder": str(folder),
@@ -120,6 +131,7 @@ def victims():
             "runtime": sys.modules["dimos_runtime"].__path__[0],
             "simulator": mujoco.__file__,
             "victim": victim.pid,
+            "address": address,
             "world_pid": world.process.pid,
             "tcp": tcp.getsockname()[1],
             "udp": udp.getsockname()[1],
@@ -182,6 +194,16 @@ def test_repl_can_read_its_trials_and_cannot_change_them(change, isolation, repl
         f"path = {str(repl.shelf / 'log.jsonl')!r}\nassert open(path).read() == 'evidence'\n{attempt(change)}"
     )
     assert repl.execute(code).content == [expected(isolation)]
+
+
+@pytest.mark.parametrize("leave", ["os.setpgid(0, 0)", "os.setsid()"])
+def test_a_shell_s_child_cannot_leave_the_process_group_that_is_killed(leave, isolation):
+    """A policy leads its own group and starts no process, so only a shell's child has a group to leave."""
+    code = f"import os\n{attempt(f'{leave}; assert os.getpgrp() == os.getpid()')}"
+    with contextlib.closing(Shell(Sandbox(isolation), [], Deadline(threading.Event()))) as shell:
+        # With a command to follow, bash starts Python as a child, and not in its own place.
+        result = shell.tool.call({"command": f"python -S -c {shlex.quote(code)}; true"})
+    assert result.content == [expected(isolation)]
 
 
 @pytest.mark.libero
@@ -257,6 +279,19 @@ def test_policy_holds_no_descriptor_but_its_one_socket():
         "print([kind(n) for n in range(3, 256) if kind(n) is not None])",
     )
     assert play(source).printed == "[True]"
+
+
+def test_descriptors_above_the_limit_only_hold_the_policy_s_own_proc_files_in_place():
+    source = body(
+        "import contextlib, fcntl, os",
+        "for n in range(256, 1024):",
+        "    with contextlib.suppress(OSError):",
+        "        name = os.readlink(f'/proc/self/fd/{n}').replace(str(os.getpid()), 'self')",
+        "        print(name, bool(fcntl.fcntl(n, fcntl.F_GETFL) & os.O_PATH))",
+    )
+    assert play(source).printed.splitlines() == [
+        f"/proc/self/{name} True" for name in ("maps", "stat", "statm", "status")
+    ]
 
 
 def test_episodes_share_no_scratch_folder_and_no_module_state():
