@@ -9,10 +9,11 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
+from dimos_policy.episode.machine import check_machine
 from dimos_policy.episode.sandbox import Sandbox, distributions_by_module
 from dimos_policy.episode.scratch import temporary_folder
 from dimos_policy.errors import InfrastructureError, Refused
-from dimos_policy.freeze.stub import api_names, write_stub
+from dimos_policy.freeze.stub import api_names, record_names, write_stub
 from dimos_policy.jobs.job import JobResult
 from dimos_policy.jobs.shelf import warm
 from dimos_policy.jobs.template import read_output
@@ -37,7 +38,7 @@ def seal(
 ) -> JobResult:
     """The row is the `Artifact`. Raises `Refused` with the gate's findings, calling the source `name`."""
     check_files(files)
-    inspection = _inspect(files[SOURCE], write_stub(api), sandbox)
+    inspection = _inspect(files[SOURCE], api, sandbox)
     if inspection.problems:
         lines = files[SOURCE].decode("utf-8", "replace").split("\n")
         findings = (
@@ -66,12 +67,18 @@ def package_versions(imports: tuple[str, ...]) -> dict[str, str]:
     return {name: importlib.metadata.version(name) for name in sorted(names)}
 
 
-def _inspect(source: bytes, stub: str, sandbox: Sandbox) -> _Inspection:
+def _inspect(source: bytes, api: dict[str, Any], sandbox: Sandbox) -> _Inspection:
+    check_machine()
     template = warm(sandbox.recipe("type gate", "dimos_runtime.guest.gate.role:GateRole", {}))
     ours, theirs = socket.socketpair()
     with temporary_folder() as scratch, ours:
         with theirs:
-            arguments = {"scratch": str(scratch), "stub": stub, "cpu_seconds": _CPU_SECONDS}
+            arguments = {
+                "scratch": str(scratch),
+                "stub": write_stub(api),
+                "records": record_names(api),
+                "cpu_seconds": _CPU_SECONDS,
+            }
             process = template.fork(arguments, [theirs.fileno()])
         with contextlib.closing(process):
             try:

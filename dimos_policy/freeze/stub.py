@@ -8,15 +8,17 @@ from typing import Any
 
 from dimos_runtime import Blueprint, Frame, WorldSpec
 from dimos_runtime.blueprint.description import Description
+from dimos_runtime.memory.messages import MESSAGE_TYPES
 
 _HEADER = '''\
 """The API of a policy's `app`. Lengths are metres, angles radians and quaternions xyzw.
 
-Import `Dimos`, `Frame` and `WorldSpec` from `dimos_runtime`. The other classes here describe what calls
-return, and cannot be imported.
+Import `Dimos` and any dataclass here from `dimos_runtime`. Dataclasses are frozen: `dataclasses.replace` makes a
+changed copy. The classes of the modules only describe `app`, and cannot be imported.
 """
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
@@ -94,6 +96,11 @@ def write_stub(api: dict[str, Any]) -> str:
     return "\n".join([_HEADER, *classes])
 
 
+def record_names(api: dict[str, Any]) -> list[str]:
+    """The classes of this API that a policy can import from `dimos_runtime`."""
+    return [*api["records"], *(MESSAGE_TYPES if api.get("messages") else ())]
+
+
 def api_names(api: dict[str, Any]) -> set[str]:
     """Each way to name a method, as in "Robot.step" and "skills.move_to_pose"."""
     return {f"skills.{name}" for name in _unique_skills(api)} | {
@@ -124,15 +131,17 @@ def _class(heading: str, doc: str, members: list[str]) -> str:
 
 
 def _record(name: str, record: dict[str, Any], methods: list[str] | None = None) -> str:
-    fields = [
-        line
-        for field in record["fields"]
-        for line in (f"    {field['name']}: {field['type']}", *_doc(field["doc"], 1))
-    ]
+    # A message's fields include its properties, so they do not tell what its constructor takes.
+    is_message = "methods" in record
+    fields = []
+    for field in record["fields"]:
+        default = "" if is_message or field["default"] is None else f" = {field['default']}"
+        fields += [f"    {field['name']}: {field['type']}{default}", *_doc(field["doc"], 1)]
     methods = methods or [_method(key, each, skip=1) for key, each in record.get("methods", {}).items()]
-    return _class(
+    text = _class(
         f"{name}({record['base']})" if record.get("base") else name, record["doc"], fields + methods
     )
+    return text if is_message else f"@dataclass\n{text}"
 
 
 def _method(name: str, method: dict[str, Any], skip: int = 0) -> str:

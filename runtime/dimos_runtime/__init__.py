@@ -17,7 +17,13 @@ from dimos_runtime.wire.spec import WorldSpec
 if TYPE_CHECKING:
     from dimos_runtime.memory.writer import MemoryWriter
     from dimos_runtime.robots.blueprints import arm_blueprint
-    from dimos_runtime.robots.manipulation import Manipulation
+    from dimos_runtime.robots.grasps import Grasp
+    from dimos_runtime.robots.handles import Handle
+    from dimos_runtime.robots.handling import PickResult, PlaceResult, StrokeResult
+    from dimos_runtime.robots.manipulation import ArmState, GripperResult, Manipulation, MoveResult
+    from dimos_runtime.robots.navigation.routes import Frontier
+    from dimos_runtime.robots.navigation.skills import BasePose, DriveResult, OccupancyMap
+    from dimos_runtime.robots.scene import SceneObject
 else:
     # A world's Python may lack what these import, and a policy should not wait for it.
     __getattr__ = _on_first_use(
@@ -25,17 +31,44 @@ else:
         Manipulation="robots.manipulation",
         MemoryWriter="memory.writer",
         arm_blueprint="robots.blueprints",
+        # What the stock skills return. In a policy or a REPL, the classes of its own blueprint come first.
+        ArmState="robots.manipulation",
+        BasePose="robots.navigation.skills",
+        DriveResult="robots.navigation.skills",
+        Frontier="robots.navigation.routes",
+        Grasp="robots.grasps",
+        GripperResult="robots.manipulation",
+        Handle="robots.handles",
+        MoveResult="robots.manipulation",
+        OccupancyMap="robots.navigation.skills",
+        PickResult="robots.handling",
+        PlaceResult="robots.handling",
+        SceneObject="robots.scene",
+        StrokeResult="robots.handling",
     )
 
 __all__ = [
     "ArmDescription",
+    "ArmState",
+    "BasePose",
     "Blueprint",
     "Dimos",
+    "DriveResult",
     "Frame",
+    "Frontier",
+    "Grasp",
+    "GripperResult",
+    "Handle",
     "Manipulation",
     "MemoryWriter",
     "Module",
+    "MoveResult",
+    "OccupancyMap",
+    "PickResult",
+    "PlaceResult",
     "RemoteError",
+    "SceneObject",
+    "StrokeResult",
     "TrialOutcome",
     "TrialRun",
     "WorldSpec",

@@ -118,15 +118,20 @@ class Description:
 
     def describe_record(self, kind: type) -> dict[str, Any]:
         hints, docs = self.hints(kind), _field_docs(kind)
-        fields = [
+        fields: list[dict[str, str | None]] = [
             {
                 "name": field.name,
                 "type": self._annotation(hints.get(field.name, Any)),
                 "doc": docs.get(field.name, ""),
+                "default": _default(field),
             }
             for field in dataclasses.fields(kind)
             if field.init
         ]
+        # A client's class takes every field by position, so only the last ones can be left out.
+        for field, following in reversed(list(itertools.pairwise(fields))):
+            if following["default"] is None:
+                field["default"] = None
         doc = inspect.cleandoc(kind.__doc__ or "")
         # A dataclass with no docstring is given its signature as one.
         return {"doc": "" if doc.startswith(f"{kind.__name__}(") else doc, "fields": fields}
@@ -171,6 +176,15 @@ def _literal(value: object) -> str:
     except (ValueError, SyntaxError):
         return "..."
     return repr(value)
+
+
+def _default(field: "dataclasses.Field[Any]") -> str | None:
+    """A plugin's own factory is not called, since it may count its calls or draw a random number."""
+    if field.default is not dataclasses.MISSING:
+        return _literal(field.default)
+    if field.default_factory is dataclasses.MISSING:
+        return None
+    return repr(field.default_factory()) if field.default_factory in (list, dict, tuple) else "..."
 
 
 def _field_docs(kind: type) -> dict[str, str]:

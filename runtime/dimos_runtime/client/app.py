@@ -75,7 +75,7 @@ class Dimos:
         vars(self).update({name: each for name, each in self._modules.items() if not hasattr(Dimos, name)})
         if connection.api.get("messages"):
             names = [*MESSAGE_TYPES, *connection.api["records"]]
-            self.messages = types.SimpleNamespace(**{name: connection.record_type(name) for name in names})
+            self.messages = types.SimpleNamespace(**{name: connection.records.get(name) for name in names})
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):

@@ -1,11 +1,10 @@
 """A client's one link: calls to the blueprint."""
 
-import dataclasses
 import threading
 from pathlib import Path
 from typing import Any
 
-from dimos_runtime.memory.messages import MESSAGE_TYPES
+from dimos_runtime.client.records import Records
 from dimos_runtime.wire.channel import MAX_CALL_BYTES, Channel
 from dimos_runtime.wire.codec import encode
 from dimos_runtime.wire.errors import unpack_error
@@ -20,11 +19,9 @@ class Connection:
         self._channel = channel
         self._timeout = timeout
         self._turn = threading.Lock()
-        self._record_types: dict[str, type] = {}
         self.api: dict[str, Any] = self.request("describe")
-        if self.api.get("messages"):
-            self._record_types = dict(MESSAGE_TYPES)
-        channel.records = self.record_type
+        self.records = Records(self.api)
+        channel.records = self.records.get
 
     def request(self, verb: str, *arguments: object) -> Any:
         message = encode([verb, *arguments])
@@ -42,10 +39,3 @@ class Connection:
     def leave(self, error: str | None) -> None:
         """Report that the policy returned or raised, and wait to be stopped."""
         self.request("leave", error)
-
-    def record_type(self, name: str) -> type | None:
-        """A skill's result types are rebuilt from their description: a plugin's code is out of reach here."""
-        if name not in self._record_types and name in self.api["records"]:
-            fields = [field["name"] for field in self.api["records"][name]["fields"]]
-            self._record_types[name] = dataclasses.make_dataclass(name, fields, frozen=True, eq=False)
-        return self._record_types.get(name)

@@ -4,6 +4,7 @@ from typing import Any
 
 from dimos_runtime.client.app import Dimos
 from dimos_runtime.client.connection import Connection
+from dimos_runtime.guest import results
 from dimos_runtime.guest.host import Host
 from dimos_runtime.memory.runtime_map import MappedMemory
 from dimos_runtime.wire.channel import Channel
@@ -30,7 +31,9 @@ class _Relayed(Connection):
 def furnish(host: Channel, arguments: dict[str, Any]) -> dict[str, Any]:
     names: dict[str, Any] = dict(arguments["names"])
     if arguments["api"] is not None:
-        names |= {"Dimos": Dimos, "app": Dimos(_Relayed(host, arguments["api"], arguments["memory"]))}
+        connection = _Relayed(host, arguments["api"], arguments["memory"])
+        results.export(connection.records)
+        names |= {**results.exported(connection.api["records"]), "Dimos": Dimos, "app": Dimos(connection)}
     elif arguments["memory"] is not None:
         names["memory"] = MappedMemory(arguments["memory"])
     return names

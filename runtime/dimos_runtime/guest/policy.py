@@ -14,7 +14,9 @@ from typing import Any
 
 from dimos_runtime.client.app import Dimos
 from dimos_runtime.client.connection import Connection
+from dimos_runtime.guest import results
 from dimos_runtime.guest.confinement import Confinement
+from dimos_runtime.guest.denials import explain_denial
 from dimos_runtime.wire.channel import Channel
 
 TICK_MARK = "\x1e"
@@ -42,6 +44,7 @@ class PolicyRole:
             arguments["scratch"], [str(artifact), arguments["memory"]], arguments["cpu_seconds"]
         )
         app = Dimos(connection)
+        results.export(connection.records)
         sys.stdout = sys.stderr = _StampedOutput(connection)
         # Whatever fails before this byte is our fault, and whatever fails after it is the policy's.
         os.write(started, b"!")
@@ -49,7 +52,7 @@ class PolicyRole:
         try:
             _load(source, artifact).policy(app)
         except BaseException as error:  # noqa: BLE001 - SystemExit too: a policy that exits has failed.
-            connection.leave(_describe(error))
+            connection.leave(_describe(error, self._confinement.sandboxed))
         else:
             connection.leave(None)
 
@@ -63,13 +66,17 @@ def _load(source: str, artifact: Path) -> types.ModuleType:
     return module
 
 
-def _describe(error: BaseException) -> str:
-    """The exception's line, then the policy's own frames."""
+def _describe(error: BaseException, sandboxed: bool) -> str:
+    """The exception's line, the policy's own frames, and what the sandbox had to do with it."""
     summary = f"{type(error).__name__}: (its message could not be read)"
     with contextlib.suppress(Exception):
         summary = f"{type(error).__name__}: {error}".removesuffix(": ")
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == _SOURCE]
     lines = [f"  {_SOURCE}:{frame.lineno} in {frame.name}: {frame.line!s:.200}" for frame in frames[-8:]]
+    if sandboxed and (denial := explain_denial(error)):
+        lines.append(denial)
+    if isinstance(error, FileNotFoundError) and error.errno:
+        lines.append("An episode starts in an empty folder. The artifact's data files lie beside __file__.")
     return "\n".join([summary[:_MAX_ERROR_CHARACTERS], *lines])
 
 

@@ -1,13 +1,17 @@
 """The names that an exploration's REPL predefines. The budget is kept by the host, not here."""
 
+import functools
 from pathlib import Path
 from typing import Any
 
+import dimos_runtime
 from dimos_runtime.client.app import Dimos
+from dimos_runtime.client.records import Records
 from dimos_runtime.client.trial import TrialOutcome, TrialRun
-from dimos_runtime.guest import slicer
+from dimos_runtime.guest import results, slicer
 from dimos_runtime.guest.host import Host
 from dimos_runtime.wire.channel import Channel
+from dimos_runtime.wire.codec import decode, encode
 from dimos_runtime.wire.frame import Frame
 
 
@@ -32,15 +36,31 @@ class _Perception:
         # scipy is slow to import, and many sessions never need it.
         from dimos_runtime.robots.perception import RecordedPerception
 
-        return getattr(RecordedPerception(self._first_look), name)
+        skill = getattr(RecordedPerception(self._first_look), name)
+
+        @functools.wraps(skill)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            # Values cross as they do in an episode, so results have the classes that a policy's will.
+            args, kwargs = decode(encode([args, kwargs]), results.stock)
+            return decode(encode(skill(*args, **kwargs)), _result_class)
+
+        return call
 
     def __dir__(self) -> tuple[str, ...]:
         return self._SKILLS
 
 
+def _result_class(name: str) -> Any:
+    """A plugin may have a `Grasp` of its own, which is no class for a stock skill's result."""
+    named, stock = getattr(dimos_runtime, name), results.stock(name)
+    return named if named.__match_args__ == stock.__match_args__ else stock
+
+
 def furnish(host: Channel, arguments: dict[str, Any]) -> dict[str, Any]:
+    api = arguments.get("api", {"records": {}})
+    results.export(Records(api))
     trials = [_trial(described) for described in arguments["trials"]]
-    link = Host(host)
+    link, scratch = Host(host), Path.cwd()
 
     def ask(verb: str, argument: object) -> Any:
         refusal, result = link.ask(verb, argument)
@@ -51,7 +71,7 @@ def furnish(host: Channel, arguments: dict[str, Any]) -> dict[str, Any]:
     def submit_policy(policy: object) -> TrialRun:
         """Check and freeze a policy, run it in a fresh debug trial, and return the finished trial."""
         try:
-            files = slicer.slice_policy(policy)
+            files = slicer.slice_policy(policy, scratch)
         except slicer.Unfreezable as error:
             raise SubmissionRefused(f"{error}\nNo trial was spent.") from None
         described, note = ask("submit", files)
@@ -68,6 +88,7 @@ def furnish(host: Channel, arguments: dict[str, Any]) -> dict[str, Any]:
         print(ask("freeze", trial.run_id))
 
     return {
+        **results.exported(api["records"]),
         "Dimos": Dimos,
         "submit_policy": submit_policy,
         "freeze_policy": freeze_policy,

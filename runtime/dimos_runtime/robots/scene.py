@@ -34,7 +34,7 @@ class SceneObject:
     color: tuple[int, int, int]
     """Mean r, g, b, from 0 to 255."""
     appearance: list[float]
-    """Its size and colours, for `find_like`. A policy can carry this plain list, but no SceneObject."""
+    """Its size and colours, for `find_like`."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -48,9 +48,9 @@ def encode(value: object, _depth: int = 0) -> bytes:
         if isinstance(item, tuple):
             return msgpack.ExtType(_TUPLE, encode(list(item), _depth + 1))
         if dataclasses.is_dataclass(item) and not isinstance(item, type):
-            fields = {
-                field.name: getattr(item, field.name) for field in dataclasses.fields(item) if field.init
-            }
+            names = (field.name for field in dataclasses.fields(item) if field.init)
+            # `...` stands for a default that only the receiver can compute.
+            fields = {name: held for name in names if (held := getattr(item, name)) is not ...}
             return msgpack.ExtType(_RECORD, encode([type(item).__name__, fields], _depth + 1))
         for kinds, convert in _PLAIN:
             if isinstance(item, kinds):

@@ -6,6 +6,7 @@ from typing import Any
 
 from dimos_runtime.guest.confinement import Confinement
 from dimos_runtime.guest.gate import syntax
+from dimos_runtime.guest.gate.guards import would_fail
 from dimos_runtime.guest.gate.types import check_types
 from dimos_runtime.wire.channel import Channel
 
@@ -23,20 +24,20 @@ class GateRole:
         host = Channel(descriptors[0])
         self._confinement.enter(arguments["scratch"], cpu_seconds=arguments["cpu_seconds"])
         warnings.simplefilter("ignore")
-        host.send(_inspect(host.receive(), arguments["stub"]))
+        host.send(_inspect(host.receive(), arguments["stub"], arguments["records"]))
 
 
-def _inspect(data: bytes, stub: str) -> dict[str, Any]:
+def _inspect(data: bytes, stub: str, records: list[str]) -> dict[str, Any]:
     try:
         source = syntax.rewrite_imports(data.decode("utf-8").replace("\r\n", "\n").replace("\r", "\n"))
         compile(source, "policy.py", "exec", dont_inherit=True)
         tree = ast.parse(source)
-        problems = [
-            *syntax.check_signature(tree),
-            *syntax.check_imports(tree),
+        suspects = [
+            *syntax.check_imports(tree, records),
             *syntax.check_numpy_names(tree),
+            *check_types(source, tree, stub, records),
         ]
-        problems += check_types(source, tree, stub)
+        problems = [*syntax.check_signature(tree), *would_fail(tree, suspects)]
     except SyntaxError as error:
         return {"problems": [(error.lineno or 1, f"{type(error).__name__}: {error.msg}")]}
     except (UnicodeDecodeError, RecursionError, MemoryError) as error:

@@ -2,12 +2,13 @@
 
 import ast
 import importlib.util
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 import dimos_runtime
+from dimos_runtime.guest.gate.guards import Problem, Suspect
 
 SIGNATURE = "def policy(app: Dimos) -> None"
 
@@ -15,8 +16,6 @@ _APP_TYPES = ("Dimos", "'Dimos'", "dimos_runtime.Dimos")
 _DIMOS_MODULES = ("dimos", "dimos.porcelain", "dimos.porcelain.dimos")
 _PRIVATE = ("dimos", "dimos_policy", "dimos_scorers", "dimos_runtime")
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
-
-Problem = tuple[int, str]
 
 
 def rewrite_imports(source: str) -> str:
@@ -44,27 +43,34 @@ def check_signature(tree: ast.Module) -> Iterator[Problem]:
         yield policy.lineno, "policy yields, so calling it would run none of it. Make it a plain function."
 
 
-def check_imports(tree: ast.Module) -> Iterator[Problem]:
+def check_imports(tree: ast.Module, records: Sequence[str]) -> Iterator[Suspect]:
+    """`records` are the classes of the blueprint's API."""
     guards = (node for node in ast.walk(tree) if isinstance(node, ast.Try | ast.If))
-    optional = {inner.lineno for guard in guards for inner in ast.walk(guard) if isinstance(inner, ast.stmt)}
-    for line, module, name in imports(tree):
+    optional = {inner for guard in guards for inner in ast.walk(guard)}
+    public = (None, "*", *dimos_runtime.__all__, *records)
+    for node, module, name in imports(tree):
         top_level = module.partition(".")[0]
-        if module == "dimos_runtime" and name in (None, "*", *dimos_runtime.__all__):
+        if module == "dimos_runtime" and name in public:
             continue
         if top_level in _PRIVATE:
             what = f"{module}.{name}" if name else module
-            yield (
-                line,
-                f"{what} is not public. A policy may import Dimos, Frame and WorldSpec from dimos_runtime.",
+            offered = ", ".join(["Dimos", "Frame", "WorldSpec", *records])
+            # Where the import would succeed, no handler makes it safe: what is private may change.
+            absent = top_level == "dimos" or module == "dimos_runtime"
+            yield Suspect(
+                node,
+                ModuleNotFoundError if absent else None,
+                f"{what} is not public. From dimos_runtime, a policy may import {offered}.",
             )
-        elif line not in optional and not _importable(top_level):
-            yield (
-                line,
+        elif node not in optional and not _importable(top_level):
+            yield Suspect(
+                node,
+                ModuleNotFoundError,
                 f"{module or 'A relative import'} is not installed, or is closed to policies. Do without it.",
             )
 
 
-def check_numpy_names(tree: ast.Module) -> Iterator[Problem]:
+def check_numpy_names(tree: ast.Module) -> Iterator[Suspect]:
     """mypy is not given numpy's stubs, which are slow to load and the source of most typing noise."""
     nodes = list(ast.walk(tree))
     statements = (node for node in nodes if isinstance(node, ast.Import))
@@ -78,17 +84,17 @@ def check_numpy_names(tree: ast.Module) -> Iterator[Problem]:
         if isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name) and node.value.id in aliases:
             needed = isinstance(node.ctx, ast.Load) and node.attr not in probed and id(node) not in guarded
             if needed and node.attr not in dir(np) and not hasattr(np, node.attr):
-                yield node.lineno, f"numpy {np.__version__} has no {node.attr!r}."
+                yield Suspect(node, AttributeError, f"numpy {np.__version__} has no {node.attr!r}.")
 
 
-def imports(tree: ast.Module) -> Iterator[tuple[int, str, str | None]]:
-    """The line, the module, and the name taken from it."""
+def imports(tree: ast.Module) -> Iterator[tuple[ast.stmt, str, str | None]]:
+    """The statement, the module, and the name taken from it."""
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
-            yield from ((node.lineno, alias.name, None) for alias in node.names)
+            yield from ((node, alias.name, None) for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
             module = "" if node.level else node.module or ""
-            yield from ((node.lineno, module, alias.name) for alias in node.names)
+            yield from ((node, module, alias.name) for alias in node.names)
 
 
 def dotted_names(tree: ast.Module) -> set[str]:

@@ -5,11 +5,13 @@ import functools
 import inspect
 import types
 import warnings
+from pathlib import Path
 from typing import Any
 
 from dimos_runtime.client.app import Dimos
 from dimos_runtime.guest.slicer.arrays import find_shared
 from dimos_runtime.guest.slicer.cells import Cells
+from dimos_runtime.guest.slicer.files import carry_files
 from dimos_runtime.guest.slicer.program import SELF
 from dimos_runtime.guest.slicer.refusal import (
     MAX_SOURCE_BYTES,
@@ -25,8 +27,11 @@ from dimos_runtime.guest.slicer.wrappers import CACHE
 SIGNATURE = "def policy(app: Dimos) -> None"
 
 
-def slice_policy(function: object) -> dict[str, bytes]:
-    """`policy.py` and its data files. Raises `Unfreezable` rather than change what `function` does."""
+def slice_policy(function: object, scratch: Path | None = None) -> dict[str, bytes]:
+    """`policy.py` and its data files. Raises `Unfreezable` rather than change what `function` does.
+
+    `scratch` is the REPL's own folder. The files in it that the policy names are carried too.
+    """
     inner = _innermost(function)
     _check_signature(function, inner)
     shared: set[int] = set()
@@ -38,7 +43,7 @@ def slice_policy(function: object) -> dict[str, bytes]:
                 walk = Walk(inner.__globals__, cells, write, shared)
                 _write_policy(walk, function, inner.__name__)
                 if (found := find_shared(walk)) <= shared:
-                    return _files(walk)
+                    return _files(walk, scratch)
                 shared = shared | found
         except (RecursionError, Cycle):
             raise Unfreezable(
@@ -135,13 +140,10 @@ def _stands_as_written(walk: Walk, function: Any) -> bool:
     return f"def {node.name}({ast.unparse(node.args)}) -> {ast.unparse(node.returns)}" == SIGNATURE
 
 
-def _files(walk: Walk) -> dict[str, bytes]:
+def _files(walk: Walk, scratch: Path | None) -> dict[str, bytes]:
     source = walk.program.render().encode()
-    files = {"policy.py": source, **dict(sorted(walk.program.files.items()))}
     if len(source) > MAX_SOURCE_BYTES:
         raise Unfreezable(f"Cannot freeze the policy: policy.py would pass its limit of 1 MiB. {USE_LESS}")
-    if sum(map(len, files.values())) > MAX_TOTAL_BYTES:
-        raise Unfreezable(f"Cannot freeze the policy: its files would pass their limit of 32 MiB. {USE_LESS}")
     try:
         compile(source, "policy.py", "exec", dont_inherit=True)
     except SyntaxError as error:
@@ -149,4 +151,9 @@ def _files(walk: Walk) -> dict[str, bytes]:
             f"Cannot freeze the policy: `{(error.text or '').strip()[:200]}` is not valid outside "
             f"the notebook ({error.msg}). Write it more plainly."
         ) from None
+    if scratch is not None:
+        source += carry_files(walk.program, ast.parse(source), scratch).encode()
+    files = {"policy.py": source, **dict(sorted(walk.program.files.items()))}
+    if sum(map(len, files.values())) > MAX_TOTAL_BYTES:
+        raise Unfreezable(f"Cannot freeze the policy: its files would pass their limit of 32 MiB. {USE_LESS}")
     return files

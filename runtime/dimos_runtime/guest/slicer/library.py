@@ -10,6 +10,7 @@ from functools import cache
 from pathlib import Path
 from types import FunctionType, ModuleType
 
+import dimos_runtime
 from dimos_runtime.guest.slicer.cells import Cells
 from dimos_runtime.guest.slicer.refusal import Refusal
 
@@ -82,6 +83,9 @@ def _by_own_name(value: object) -> tuple[str, str] | None:
     if not isinstance(name, str) or not isinstance(home, str):
         return None
     parts = home.split(".")
+    # It gives some of its names on demand, the classes of the blueprint's results among them.
+    if parts[0] == "dimos_runtime" and getattr(dimos_runtime, name, None) is value:
+        return "dimos_runtime", name
     modules = [".".join(parts[: size + 1]) for size in range(len(parts))]
     # `_operator.add` is public as `operator.add`, and ufuncs do not always say where they live.
     for module in [parts[0].lstrip("_"), *modules, "numpy", "scipy.special", "types"]:

@@ -31,6 +31,9 @@ def write_instance(walk: Walk, value: Any) -> str:
         if name and name.isidentifier():
             return f"{walk.ref(cls, cls.__name__)}.{name}"
         return walk.call(cls, state["_value_"])
+    # A blueprint's result class, whose constructor only sets the fields.
+    if cls.__module__ == "dimos_runtime":
+        return walk.value(walk.call(cls, **vars(value)))
     path = f"{cls.__module__}.{cls.__name__}."
     is_record = dataclasses.is_dataclass(cls) or issubclass(cls, tuple)
     if walk.is_ours(cls) or cls is object or (path.startswith("dimos_runtime.") and is_record):
@@ -57,7 +60,9 @@ def _from_state(walk: Walk, value: Any) -> str:
         base
         for base in cls.__mro__
         if not (
-            walk.is_ours(base) or base in _STATELESS_BASES or base.__module__.startswith("dimos_runtime.")
+            walk.is_ours(base)
+            or base in _STATELESS_BASES
+            or f"{base.__module__}.".startswith("dimos_runtime.")
         )
     ]
     base: Any = foreign[0] if foreign else object

@@ -102,7 +102,7 @@ class Program:
             raise Refusal("takes the policy past its limit of 32 MiB", USE_LESS)
         # Lower case, because an artifact may be copied to a file system that ignores case.
         stem = re.sub(r"[^a-z0-9_]", "_", wish.lower())[:60] or "data"
-        name = _unused(stem, {name.removesuffix(".npy") for name in self.files}) + ".npy"
+        name = unused(stem, {name.removesuffix(".npy") for name in self.files}) + ".npy"
         buffer = io.BytesIO()
         np.save(buffer, array, allow_pickle=False)
         self.files[name] = buffer.getvalue()
@@ -162,7 +162,7 @@ class Program:
                 statement.name = own[0]
             else:
                 stem = re.sub(r"^_+", "_", wish) if wish.isidentifier() else "value"
-                statement.name = _unused(stem, taken, statement.avoid)
+                statement.name = unused(stem, taken, statement.avoid)
             taken.add(statement.name)
         self.reserved = taken
         return kept
@@ -172,7 +172,7 @@ class Program:
         return [
             f"import {path}"
             if path.partition(".")[0] in plain
-            else f"import {path} as {_unused('_' + path.replace('.', '_'), self.reserved)}"
+            else f"import {path} as {unused('_' + path.replace('.', '_'), self.reserved)}"
             for path in self.submodules
         ]
 
@@ -221,7 +221,7 @@ def _import_lines(statement: Statement) -> list[str]:
     ]
 
 
-def _unused(stem: str, *taken: set[str]) -> str:
+def unused(stem: str, *taken: set[str]) -> str:
     name, number = stem, 1
     while any(name in names for names in taken):
         number += 1

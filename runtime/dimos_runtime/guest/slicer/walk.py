@@ -92,7 +92,7 @@ class Walk:
     def value(self, text: str) -> str:
         return self.program.add("value", text, self.label)
 
-    def call(self, function: object, *args: object, **kwargs: object) -> str:
+    def call(self, function: object, /, *args: object, **kwargs: object) -> str:
         given = [self.ref(arg) for arg in args]
         if all(key.isidentifier() for key in kwargs):
             given += [f"{key}={self.ref(arg, key)}" for key, arg in kwargs.items()]
