@@ -130,6 +130,8 @@ class Pi(Agent):
             # Warming spends money outside any turn, where the limit cannot see it.
             "cacheWarming": "off",
             "transport": "sse",
+            # On a CPU, a local model may read the prompt for longer than the five minutes that Pi would wait.
+            **({"httpIdleTimeoutMs": 0} if local else {}),
         }
         providers = {self._provider: self._provider_config(model, known.get(self._model_id))}
         launch = Launch(

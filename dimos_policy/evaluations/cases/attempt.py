@@ -34,6 +34,7 @@ from dimos_policy.evaluations.cases.prepared import Prepared
 from dimos_policy.evaluations.cases.scene import OpenScene
 from dimos_policy.evaluations.cases.summary import scene_fields
 from dimos_policy.explore.session import OutOfTime, SessionLog
+from dimos_policy.jobs.job import CodeChanged
 from dimos_policy.store.results import case_folder
 from dimos_policy.store.run_directory import RunDirectory
 from dimos_runtime.client.trial import MEMORY_FILE
@@ -64,14 +65,18 @@ def attempt_case(
         limits = extending(limits, lambda seconds: scene.start_clock(deadline.at - awake() + seconds))
         log, permanent = None, False
         try:
-            prompt, tools = equip(agent, case.instruction, scene)
+            with prepared.ledger.holding_templates():  # Before the agent is paid for.
+                prompt, tools = equip(agent, case.instruction, scene)
             log = stack.enter_context(contextlib.closing(SessionLog(run, key, folder)))
             scene.start_clock(limits.timeout_s)
             result = _let_agent_work(agent, prompt, tools, limits, log, deadline)
             answer, reason, permanent = result.answer, result.stop_reason, result.permanent
             if reason == "error":
                 raise InfrastructureError(str(result.error))
-            verdict = None if limits.cancel.is_set() else scene.finish(run.path / folder)
+            with prepared.ledger.holding_templates():
+                verdict = None if limits.cancel.is_set() else scene.finish(run.path / folder)
+        except CodeChanged:
+            raise
         except Exception as failure:  # noqa: BLE001 - It is this case's infrastructure error, and fails the run.
             ours = isinstance(failure, InfrastructureError | Refused)
             reason, error = "error", str(failure) if ours else f"{type(failure).__name__}: {failure}"
@@ -159,10 +164,15 @@ def _grade(
             outcome, success=verdict.success, reward=verdict.reward, facts=verdict.facts
         )
     try:
-        with open_memory(recording) if recording else contextlib.nullcontext() as memory:
+        with (
+            open_memory(recording) if recording else contextlib.nullcontext() as memory,
+            prepared.ledger.watching("a grader", [str(prepared.folder)]),
+        ):
             score: object = case.grade(dataclasses.replace(outcome, memory=memory))
         if not isinstance(score, numbers.Real | np.bool_) or not 0 <= float(score) <= 1:
             raise ValueError(f"A grader returns a score from 0 to 1, or a bool; got {score!r:.80}.")
+    except CodeChanged:
+        raise
     except InvalidAnswer as why:
         return _unscored(case, "invalid", str(why))
     except (Exception, SystemExit) as error:  # noqa: BLE001 - It costs this case alone, and is counted.
