@@ -26,11 +26,12 @@ def integer_answer(text: str, marker: str = ANSWER_MARKER) -> int:
     """For a question that dictates its last line, as in `ANSWER: 4`. An earlier, other number is a conflict."""
     *earlier, last = plain_text(text).split("\n")
     sign = rf"(?<!\w){re.escape(plain_text(marker).lstrip('#> '))}"
-    final = re.fullmatch(rf"[#>\s-]*(?:final )?{sign}(.*)", last.replace(MARKED, ""), re.IGNORECASE)
+    final = re.fullmatch(rf"[#>\s{MARKED}-]*(?:final )?{sign}(.*)", last, re.IGNORECASE)
     if final is None:
         raise InvalidAnswer(f"The reply does not end with a line such as `{marker} 4`.")
-    if not (digits := _INTEGER.fullmatch(final[1].strip())):
-        raise InvalidAnswer(f"The answer {final[1].strip()!r:.80} is not an integer.")
+    written = final[1].replace(MARKED, "").strip()
+    if not (digits := _INTEGER.fullmatch(written)):
+        raise InvalidAnswer(f"The answer {written!r:.80} is not an integer.")
     said, before = int(digits[1].replace(",", "")), "\n".join(earlier)
     for mark in re.finditer(rf"(?:{sign}|{MARKED})[\s\"'(\[]*", before, re.IGNORECASE):
         if (other := NUMERAL.match(before, mark.end())) and value_of(other) != said:

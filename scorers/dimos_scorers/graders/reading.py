@@ -69,6 +69,8 @@ class Reply(Generic[Value]):
         """The first value of the answer, which may go on to name others."""
         text = self._text.rpartition(MARKED)[2]
         self._refuse(wording.REFUSAL, text, _DECLINES)
+        if MARKED in self._text:
+            self._refuse(wording.SECOND_THOUGHT, text, _HEDGES)
         for clause in _clauses(text):
             if _VALUE.search(clause):
                 self._check_clause(clause)
@@ -80,7 +82,7 @@ class Reply(Generic[Value]):
         before, _, after = text.rpartition(MARKED)
         lead = wording.SENTENCE_END.split(before)[-1]
         self._refuse(wording.REFUSAL, lead, _DECLINES)
-        self._refuse(wording.HEDGE, lead, _HEDGES)
+        self._refuse(wording.HEDGE, lead.rpartition(", but ")[2], _HEDGES)
         self._refuse(wording.DENIAL, wording.CLAUSE_END.split(lead)[-1], _DENIES)
         self._refuse(wording.OPERATOR_LAST, lead, "marks only a part of its answer")
         after = after.lstrip(" \n:")

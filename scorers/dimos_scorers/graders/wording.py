@@ -54,7 +54,8 @@ STATED = _any_of(
 NAMED = _any_of(
     rf"(?:^|[:=]|\b(?:is|be|are|say|think|choose|pick|select|go with|matches|but)\b|'s){_OPENERS}{VALUE}{_CLOSERS}$",
     rf"^{_OPENERS}{VALUE}\)? (?:is the (?:closest|nearest|best|correct|right|one|only|most)|matches|fits)\b",
-    rf"\({VALUE}\)",
+    rf"\({VALUE}\) is (?:the )?(?:closest|nearest|best|correct|right)\b",
+    rf"\bis [\w ]{{1,40}}\({VALUE}\){_CLOSERS}$",
 )
 """A clause that leads up to a value: "the nearest object is B"."""
 
@@ -103,6 +104,7 @@ REFUSAL = _any_of(
     rf"(?: (?:the|an?|any|this|that|your|enough|access to|attached|{VALUE})){{0,3}} {_EVIDENCE}\b",
     rf"\bno {_EVIDENCE}\b(?! (?:shows?|of)\b)",
     r"\b(?:haven't|have not) (?:checked|looked|seen it)\b",
+    r"\bi (?:refuse|decline|understand the question)\b",
     r"\bno (?:idea|clue|comment|answer)\b",
     r"(?:\bnot|n't|\bnever) (?:\w+ly |quite |too |at all )?(?:know|sure|certain|confident)\b",
     r"\b(?:unsure|who knows|beats me|n/a|it depends|that depends|depending on|at random|toss-up)\b",
@@ -144,9 +146,9 @@ DISMISSED = _any_of(
 )
 INEXACT = _any_of(
     r"(?:\b(?:than|least|most|over|under|above|below|up to|half|twice|double|root of|sqrt|log|ln|sin|cos|tan|exp)"
-    rf"|\\[a-z]+|[<>\u2264\u2265\u00b1\u221a^/+*-])=? ?[({{]?{MARKED}?{VALUE}",
-    rf"{VALUE}(?: ?[+^*\u03c0\u00b1\\\u221a]|\.\d|/(?![a-z])|(?-i:[kMBx])\b)",
-    rf"{VALUE} (?:pi|squared|cubed|factorial|plus|minus|minimum|maximum)\b",
+    rf"|\\[a-z]+|\}}|[<>\u2264\u2265\u00b1\u221a^/+*-])=? ?[({{]?{MARKED}?{VALUE}",
+    rf"{VALUE}(?: ?[+^*\u03c0\u00b1\\\u221a]|[._]+(?:\d|{VALUE})|/(?!s\b|h\b|min\b)|(?-i:[kMBx])\b)",
+    rf"{VALUE} (?:pi|squared|cubed|factorial|plus|minus|minimum|maximum|halves|thirds|quarters|tenths|hundredths)\b",
     rf"{VALUE} (?:and (?:a half|a bit|up|more|above)|at (?:least|most))\b",
 )
 """A number that is only a bound, or only part of an expression."""
@@ -163,8 +165,9 @@ CORRECTION = _any_of(
 SECOND_THOUGHT = _any_of(
     r"(?:^|[\n.,;!(-]) ?(?:(?:but|and|though|although|however|hmm+|no|well|oh),? ){0,3}"
     r"(?:or(?! so\b)|maybe|perhaps|possibly|alternatively|actually|wait|correction|otherwise|unless|then again"
-    r"|on second thoughts?|scratch that|just kidding|i mean|oops|edit|(?:at least|at most|not really)(?=[.)]|$)"
-    r"|if(?! you(?: need| want| have| would|'d)))\b",
+    r"|on second thoughts?|scratch that|just kidding|i mean|oops|edit"
+    r"|(?:at least|at most|not really|probably not)(?=[.)]|$)"
+    r"|if(?! you(?: need| want| have| would|'d)| needed| necessary| helpful| desired))\b",
     r"\b(?:(?:could|might|may|can) (?:also|equally|just as \w+|well)|(?:it|answer|i) (?:could|might|may)) be\b",
     r"\b(?:also|equally|just as) (?:\w+ )?(?:possible|plausible|likely|correct|valid)\b",
     r"\b(?:that|this|which|answer)(?: is|'s| was) (?:wrong|incorrect|not (?:right|correct))",

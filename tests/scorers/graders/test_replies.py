@@ -69,6 +69,7 @@ def table(*groups):
         "## Answer\n6\n\n## Why\nThere are 3 on each side of the hall.",
         '{"reasoning": "3 or 4 a side", "answer": 6}',
         "~~5~~ 6",
+        "It may look like 5, but the answer is 6.",
         "Answer - 6 (six)",
         "ANSWER: 6\n1. Load the map.\n2. Count.",
     ),
@@ -168,6 +169,7 @@ def test_a_wrong_answer_scores_nothing(grader, reply):
         "ANSWER: B. C is also plausible.",
         "I don't think the answer is B.",
         "Anything but B.",
+        "The lamp (B) is far; the sofa is nearest.",
         "The least likely is B.",
         "B is tempting, but the sofa is nearer.",
         "B is far away.",
@@ -234,6 +236,7 @@ def test_a_wrong_answer_scores_nothing(grader, reply):
         "ANSWER: 4\nBut I think 5.",
         "I am unable to view 4 images.",
         "sixty-four",
+        *("4..5", "4_000", "4 tenths", "4/n", r"\frac{\pi}{4}"),
         "I only have 4 frames, which is not enough information.",
         "<think>It is 4",
         "<think>ANSWER: 4</think>",
@@ -259,7 +262,8 @@ def test_first_number_reads_a_number_whole(reply, number):
 
 
 @pytest.mark.parametrize(
-    "reply", ["ANSWER: 4 or 5", "4-5", "not 4", "I cannot tell from 4 frames.", "4+", "4?"]
+    "reply",
+    ["ANSWER: 4 or 5", "ANSWER: 4\nOr 5.", "4-5", "not 4", "I cannot tell from 4 frames.", "4+", "4?"],
 )
 def test_first_number_is_not_given_half_of_a_hedge(reply):
     with pytest.raises(InvalidAnswer):
@@ -418,6 +422,11 @@ def test_a_dictated_last_line_is_read_in_any_markup_and_with_no_hedge():
         ):
             with pytest.raises(InvalidAnswer):
                 integer_answer(before + reply)
+
+
+@pytest.mark.parametrize("marker", ["<answer>", "**Count**:", "#### N =", "Réponse :", "答案\uff1a"])
+def test_a_cases_own_marker_may_look_like_markup(marker):
+    assert integer_answer(f"I saw 3 doors.\n{marker} 4", marker) == 4
 
 
 def test_any_text_at_all_gives_a_score_or_is_invalid():
