@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from dimos_policy.episode.run import clock_departures
+from dimos_policy.episode.survey import comparable
 from dimos_policy.errors import Refused
 from dimos_policy.evaluations.policy_config import PolicyConfig
 from dimos_policy.evaluations.scoring import common_agent
@@ -20,6 +21,7 @@ from dimos_policy.review.run import (
     name_episode,
     named_benchmark,
     published_record,
+    versions_of,
 )
 from dimos_policy.store.action_log import ACTION_LOG, load_action_log
 from dimos_policy.store.artifact import Manifest, load_artifact
@@ -164,25 +166,17 @@ def _origins(run: Run) -> Iterator[str]:
 
 def _drift(run: Run, task: str, manifest: Manifest) -> Iterator[str]:
     record = run.record
-    if not isinstance(versions := record.provenance.get(task), dict):
-        return
     assert record.protocol is not None
-    then = {"benchmark": manifest.benchmark, "task": manifest.task, **manifest.versions}
-    now = {"benchmark": record.protocol.benchmark, "task": task, **versions}
-    for name in manifest.conditions.keys() & {"timeout", "clock"}:
+    if not (versions := versions_of(run, task)):
+        return
+    then, now = comparable(manifest.versions, versions)
+    then |= {"benchmark": manifest.benchmark, "task": manifest.task}
+    now |= {"benchmark": record.protocol.benchmark, "task": task}
+    for name in sorted(manifest.conditions.keys() & {"timeout", "clock"}):
         then[name], now[name] = str(manifest.conditions[name]), str(record.specification.get(name))
-    names = {
-        "benchmark",
-        "task",
-        "timeout",
-        "clock",
-        *(name for name in then | now if name.startswith("options.")),
-    }
-    # Which digests can be compared is for the run's release to say. Version 1.0 compared all, and later ones keep
-    # their drift in the journal.
-    for name in sorted(names | then.keys() if record.schema_version == "1.0" else names):
+    for name, _, _ in differences(then, now):
         named = any(line.startswith((f"{name}: ", f"{task}: {name}: ")) for line in record.drift)
-        if then.get(name) != now.get(name) and not named:
+        if not named and (name in then or name.startswith("options.")):
             yield f"{run.path / RUN_FILE} leaves out drift: {name} has changed since {task}'s policy was frozen."
 
 

@@ -5,12 +5,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from statistics import fmean
 from typing import Any, Literal
 
+from dimos_policy.episode.survey import comparable
 from dimos_policy.errors import Refused
 from dimos_policy.evaluations.cases.summary import join_groups
 from dimos_policy.evaluations.official import binding_departures
 from dimos_policy.evaluations.scenes import first_seeds
 from dimos_policy.review.difference import Difference, Outcomes, Unit, difference, is_clustered, policy_counts
-from dimos_policy.review.run import Run, differences, suite_summary
+from dimos_policy.review.run import Run, differences, suite_summary, versions_of
 from dimos_policy.review.wording import marks, name_seeds
 from dimos_policy.store.migrations import VERSIONS
 from dimos_policy.store.records import Record
@@ -93,8 +94,7 @@ def compare_runs(a: Run, b: Run) -> Comparison:
     """Raises `Refused` if the two did not run under the same protocol."""
     ours, theirs = _outcomes(a), _outcomes(b)
     shared = ours.keys() & theirs.keys()
-    oldest = min(a.record.schema_version, b.record.schema_version, key=VERSIONS.index)
-    if changes := list(differences(_protocol(a, shared, oldest), _protocol(b, shared, oldest))):
+    if changes := list(differences(_protocol(a, b, shared), _protocol(b, a, shared))):
         raise Refused(
             f"{a.path} and {b.path} ran under different protocols:\n"
             + "".join(
@@ -209,17 +209,22 @@ def _unscored(run: Run) -> list[str]:
     ]
 
 
-def _protocol(run: Run, tasks: set[str], oldest_version: str) -> dict[str, Any]:
-    """As far as it bears on these tasks."""
+def _protocol(run: Run, other: Run, tasks: set[str]) -> dict[str, Any]:
+    """As far as it bears on these tasks, and the other run could record it."""
     if (protocol := run.record.protocol) is None or run.record.kind == "suite":
-        asked = {case: digest for case, digest in run.record.provenance.items() if case in tasks}
+        asked = {
+            row.case_id: comparable(versions_of(run, row.case_id), versions_of(other, row.case_id))[0]
+            | {"instruction": row.instruction}
+            for row in run.cases
+            if row.case_id in tasks
+        }
         return {"suite": suite_summary(run).suite, "cases": asked}
+    oldest = min(run.record.schema_version, other.record.schema_version, key=VERSIONS.index)
     here = {each for row in run.episodes if row.task in tasks for each in row.departures}
     elsewhere = {each for row in run.episodes for each in row.departures} - here
     return protocol.model_dump(exclude={"official"}) | {
         "horizons": {task: horizon for task, horizon in protocol.horizons.items() if task in tasks},
-        "departures": "; ".join(sorted(binding_departures(protocol.departures, oldest_version) - elsewhere))
-        or None,
+        "departures": "; ".join(sorted(binding_departures(protocol.departures, oldest) - elsewhere)) or None,
     }
 
 
@@ -236,7 +241,7 @@ def _notes(a: Run, b: Run, tasks: Iterable[str], unit: Unit) -> Iterator[str]:
     if unit == "scene" and (a.record.explorations or b.record.explorations):
         yield "Another exploration would give other policies. To compare agents, give both runs --repeats."
     for task in tasks:
-        for field, _, _ in differences(a.record.provenance.get(task), b.record.provenance.get(task)):
+        for field, _, _ in differences(*comparable(versions_of(a, task), versions_of(b, task))):
             yield f"The runs differ in the version or digest of: {field}."
     scenes = {
         (row.task, row.seed): row.initial_state_sha256 for row in a.episodes if row.initial_state_sha256

@@ -202,6 +202,12 @@ def named_benchmark(run: Run) -> tuple[str, dict[str, Any]]:
     raise Refused(f"{run.path / RUN_FILE} does not say which benchmark ran. Restore it from a copy.")
 
 
+def versions_of(run: Run, task: str) -> dict[str, Any]:
+    """What the run recorded of the code of a task or a case."""
+    versions = run.record.provenance.get(task)
+    return versions if isinstance(versions, dict) else {}
+
+
 def name_episode(row: EpisodeRow) -> str:
     repeat = f", repeat {row.repeat}" if row.repeat else ""
     return f"{row.task}{repeat}, " + (

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from dimos_policy.episode.machine import refuse_unfit_machine
 from dimos_policy.episode.resimulate import play
+from dimos_policy.episode.survey import DIGESTS, comparable
 from dimos_policy.episode.task import Task
 from dimos_policy.episode.world import open_world
 from dimos_policy.errors import InfrastructureError, Refused
@@ -33,6 +34,7 @@ from dimos_policy.review.run import (
     name_episode,
     planned_seeds,
     read_run,
+    versions_of,
 )
 from dimos_policy.review.wording import marks, name_seeds
 from dimos_policy.review.worlds import find_benchmark, tasks_of
@@ -168,7 +170,12 @@ def _simulate(run: Run, tasks: Mapping[str, Task], services: Services, rerun: bo
     drift = tuple(dict.fromkeys(_drift(run, tasks, services, rerun)))
     rows = [row for row in run.episodes if row.actions_sha256]
     again = [row for row in rows if rerun and row.phase != "debug"]
-    results = _resimulate_all(run, rows, tasks, services, bool(drift))
+    # Our own world or blueprint may have changed since, and its digest of then cannot tell.
+    unknown = any(
+        DIGESTS not in versions_of(run, name) and (task.world.is_ours or (rerun and task.blueprint.is_ours))
+        for name, task in tasks.items()
+    )
+    results = _resimulate_all(run, rows, tasks, services, bool(drift) or unknown)
     compared = ("solved_at_start", "success", "departures")
     found = [
         *(
@@ -178,6 +185,8 @@ def _simulate(run: Run, tasks: Mapping[str, Task], services: Services, rerun: bo
         ),
         *_rerun_all(run, again, tasks, services),
     ]
+    if found and unknown:
+        drift = (*drift, "an earlier release made the run, and its code cannot be compared with this one's")
     outcomes = [each.text for each in found if each.outcome]
     first = next(iter(outcomes or [each.text for each in found]), None)
     unexplained = bool(found and not outcomes and not drift)
@@ -296,8 +305,9 @@ def _drift(run: Run, tasks: Mapping[str, Task], services: Services, rerun: bool)
     here = {"system": platform.system(), "machine": platform.machine(), **cpu_features()}
     pairs = [(record.platform, here), (record.versions, {name: _version(name) for name in record.versions})]
     for each in survey_tasks([(task, ()) for task in tasks.values()], services):
-        then = record.provenance.get(each.task.name)
-        pairs.append((then if isinstance(then, dict) else {}, each.survey.versions))
+        pairs.append(
+            comparable(versions_of(run, each.task.name), each.survey.versions, each.survey.old_digests)
+        )
         if record.protocol and (horizon := record.protocol.horizons.get(each.task.name)):
             pairs.append(({"horizon": str(horizon)}, {"horizon": str(each.horizon)}))
     for policy in record.policies if rerun else ():

@@ -4,24 +4,19 @@
 on the tabletop's `lift`, and `questions`, in which it answers 2 to one group of `grid`.
 """
 
-import tarfile
-from pathlib import Path
-
 import pytest
 
 from dimos_policy import compare, export, load_run, replay, report
 from dimos_policy.review.audit import audit
 from dimos_runtime import open_memory, read_frames
+from tests.support.stored import unpack
 
 POLICY_SHA256 = "b5f233fe7dc85466c155b96fc2ea96ead0d5570c4dfc91500fb1661472a308f0"
 
 
 @pytest.fixture
 def stored(tmp_path):
-    with tarfile.open(Path(__file__).with_name("1.0.tar.xz")) as archive:
-        archive.extraction_filter = getattr(tarfile, "data_filter", None)  # From Python 3.11.4.
-        archive.extractall(tmp_path)
-    return tmp_path
+    return unpack("1.0", tmp_path)
 
 
 def test_policy_run_opens_whole(stored):

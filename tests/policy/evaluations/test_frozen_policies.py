@@ -112,7 +112,7 @@ def test_change_to_a_module_that_the_world_imports_is_drift(tmp_path):
     artifact = freeze(tmp_path, GOOD_POLICY, f"{project}/reach_benchmark.py:BENCHMARK")
     (project / "rule.py").write_text("TOLERANCE = 22\n")
     command("replay", artifact, "--seeds", "0", "--output", tmp_path / "run")
-    assert [line.partition(":")[0] for line in record(tmp_path / "run")["drift"]] == ["world_imports"]
+    assert [line.partition(":")[0] for line in record(tmp_path / "run")["drift"]] == ["world"]
 
 
 def test_debug_seed_needs_allow_seen_and_is_marked(artifact, tmp_path):
