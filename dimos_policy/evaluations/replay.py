@@ -18,7 +18,7 @@ from dimos_policy.evaluations.flow import Finish, Flow, Services, conduct, open_
 from dimos_policy.evaluations.official import protocol_departures
 from dimos_policy.evaluations.policy_config import PolicyConfig, read_config
 from dimos_policy.evaluations.replay_plan import TaskChoice
-from dimos_policy.evaluations.replay_source import Entry, read_source
+from dimos_policy.evaluations.replay_source import Entry, most_trials, read_source
 from dimos_policy.evaluations.scoring import (
     common_agent,
     describe_conditions,
@@ -167,9 +167,8 @@ class ReplayFlow(Flow):
         rows, settings = write_episodes(directory, list(self._tasks)), self._services.settings
         agents = [artifact.manifest.agent for _, artifact in self._frozen]
         surveyed = [self._surveyed[name] for name in self._tasks if name in self._surveyed]
-        conditions = [artifact.manifest.conditions for _, artifact in self._frozen]
-        most_trials = max((int(each.get("max_trials", 0)) for each in conditions), default=0)
-        departures = self._departures + trial_departures(most_trials) + clock_departures(settings.clock)
+        trials = most_trials(artifact.manifest for _, artifact in self._frozen)
+        departures = self._departures + trial_departures(trials) + clock_departures(settings.clock)
         return {
             "error": infrastructure_failure(rows),
             "agent": common_agent(agents),

@@ -3,15 +3,15 @@
 import dataclasses
 import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from dimos_policy.errors import Refused
 from dimos_policy.evaluations.policy_config import PolicyConfig
-from dimos_policy.store.artifact import MANIFEST, SOURCE, Artifact, load_artifact
-from dimos_policy.store.records import ARTIFACT_FOLDER, task_folder
+from dimos_policy.store.artifact import MANIFEST, SOURCE, Artifact, Manifest, load_artifact
+from dimos_policy.store.records import ARTIFACT_FOLDER, RunRecord, task_folder
 from dimos_policy.store.run_directory import JOURNAL_FILE, RUN_FILE, read_run_record
 
 
@@ -92,7 +92,7 @@ def _read_run(path: Path) -> list[Entry]:
     record = read_run_record(path)
     if not record.policies or record.protocol is None:
         raise Refused(f"{path} has no list of frozen policies to replay. Name one artifact in it.")
-    artifacts, target = [], record.specification["evaluation"]["name"]
+    artifacts, (target, config) = [], named_target(record, path)
     for policy in record.policies:
         if not policy.explored:
             raise Refused(
@@ -106,13 +106,26 @@ def _read_run(path: Path) -> list[Entry]:
         if artifact is not None and artifact.manifest.target == target:
             target = _target(artifact, folder)
         artifacts.append(artifact)
-    config = record.specification["evaluation"]["config"]
     options = {key: value for key, value in config.items() if key not in PolicyConfig.model_fields}
     setting = Setting(record.protocol.benchmark, target, options, config.get("horizon"), path)
     return [
         Entry(policy.task, policy.repeat, artifact, setting)
         for policy, artifact in zip(record.policies, artifacts, strict=True)
     ]
+
+
+def named_target(record: RunRecord, folder: Path) -> tuple[str, dict[str, Any]]:
+    """The benchmark of the run in `folder` as its user gave it, and its configuration."""
+    match record.specification:
+        case {"evaluation": {"name": str(target), "config": dict(config)}}:
+            return target, config
+    raise Refused(f"{folder / RUN_FILE} does not say which benchmark ran. Restore it from a copy.")
+
+
+def most_trials(manifests: Iterable[Manifest]) -> int:
+    """The largest budget of debug trials under which any of these policies was written."""
+    budgets = (each.conditions.get("max_trials") for each in manifests)
+    return max((each for each in budgets if isinstance(each, int)), default=0)
 
 
 def _target(artifact: Artifact, folder: Path) -> str | None:

@@ -8,6 +8,7 @@ from dimos_policy.episode.run import clock_departures
 from dimos_policy.episode.survey import comparable
 from dimos_policy.errors import Refused
 from dimos_policy.evaluations.policy_config import PolicyConfig
+from dimos_policy.evaluations.replay_source import most_trials, named_target
 from dimos_policy.evaluations.scoring import common_agent
 from dimos_policy.explore.assignment import trial_departures
 from dimos_policy.review.run import (
@@ -19,7 +20,6 @@ from dimos_policy.review.run import (
     frozen_artifact,
     inside,
     name_episode,
-    named_benchmark,
     published_record,
     versions_of,
 )
@@ -115,7 +115,7 @@ def _conditions(run: Run) -> Iterator[str]:
     """The marks beside a score must be those that its specification and its rows call for."""
     record, protocol, file = run.record, run.record.protocol, run.path / RUN_FILE
     assert protocol is not None
-    _, config = named_benchmark(run)
+    _, config = named_target(run.record, run.path)
     stated = {
         "isolation": record.isolation,
         "clock": protocol.clock,
@@ -160,8 +160,7 @@ def _origins(run: Run) -> Iterator[str]:
     agent = common_agent([each.agent for each in manifests])
     for field, ours, theirs in differences({"agent": run.record.agent}, {"agent": agent}):
         yield f"{run.path / RUN_FILE} gives {field} as {ours!r:.80}, and its policies as {theirs!r:.80}."
-    trials = (each.conditions.get("max_trials") for each in manifests)
-    yield from _left_out(run, trial_departures(max((n for n in trials if isinstance(n, int)), default=0)))
+    yield from _left_out(run, trial_departures(most_trials(manifests)))
 
 
 def _drift(run: Run, task: str, manifest: Manifest) -> Iterator[str]:

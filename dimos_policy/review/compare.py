@@ -243,6 +243,9 @@ def _notes(a: Run, b: Run, tasks: Iterable[str], unit: Unit) -> Iterator[str]:
     for task in tasks:
         for field, _, _ in differences(*comparable(versions_of(a, task), versions_of(b, task))):
             yield f"The runs differ in the version or digest of: {field}."
+    for name, digest in a.record.late_files.items():
+        if b.record.late_files.get(name, digest) != digest:
+            yield f"The runs differ in the file {name}."
     scenes = {
         (row.task, row.seed): row.initial_state_sha256 for row in a.episodes if row.initial_state_sha256
     }

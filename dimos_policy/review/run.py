@@ -194,14 +194,6 @@ def suite_summary(run: Run) -> SuiteSummary:
         raise invalid(f"{run.path / RUN_FILE}: report", error) from None
 
 
-def named_benchmark(run: Run) -> tuple[str, dict[str, Any]]:
-    """The target as its user gave it, and its configuration."""
-    match run.record.specification:
-        case {"evaluation": {"name": str(target), "config": dict(config)}}:
-            return target, config
-    raise Refused(f"{run.path / RUN_FILE} does not say which benchmark ran. Restore it from a copy.")
-
-
 def versions_of(run: Run, task: str) -> dict[str, Any]:
     """What the run recorded of the code of a task or a case."""
     versions = run.record.provenance.get(task)

@@ -16,8 +16,9 @@ from dimos_policy.episode.source import find_top_level
 from dimos_policy.episode.task import Task
 from dimos_policy.errors import Refused, unknown
 from dimos_policy.evaluations.benchmark import Benchmark, make_task, task_names
+from dimos_policy.evaluations.replay_source import named_target
 from dimos_policy.evaluations.target import is_file_target, resolve_benchmark
-from dimos_policy.review.run import Run, frozen_artifact, named_benchmark
+from dimos_policy.review.run import Run, frozen_artifact
 from dimos_policy.store.files import sha256, write_files
 from dimos_policy.store.records import ARTIFACT_FOLDER, task_folder
 
@@ -32,7 +33,7 @@ def find_benchmark(run: Run, benchmark: str | None) -> Benchmark:
         raise Refused(
             f"{run.path} is a run of kind {run.record.kind!r}, with no episodes. Leave out --benchmark."
         )
-    target, _ = named_benchmark(run)
+    target, _ = named_target(run.record, run.path)
     found = benchmark or _beside_run(run, target) or target
     if not benchmark and (note := _note(run, found)) and not os.path.exists(note):
         options = f", with the options {protocol.options!r:.400}," if protocol.options else ""
@@ -56,7 +57,7 @@ def find_benchmark(run: Run, benchmark: str | None) -> Benchmark:
 
 def tasks_of(run: Run, subject: Benchmark) -> dict[str, Task]:
     """Under the lockstep clock, whatever the run's: an action log holds every tick."""
-    protocol, (_, config) = run.record.protocol, named_benchmark(run)
+    protocol, (_, config) = run.record.protocol, named_target(run.record, run.path)
     assert protocol is not None
     names, offered = (
         dict.fromkeys(each.task for each in run.record.policies),
@@ -72,7 +73,7 @@ def remember_benchmark(run: Run) -> str | None:
     """For a run that this process has just made. Returns its target, if it has one."""
     if not run.record.policies:
         return None
-    target, _ = named_benchmark(run)
+    target, _ = named_target(run.record, run.path)
     if note := _note(run, target):
         with contextlib.suppress(OSError):  # Its user then names it with --benchmark.
             write_files(note.parent, {note.name: b""})

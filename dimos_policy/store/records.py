@@ -175,6 +175,8 @@ class RunRecord(Record):
     protocol: Protocol | None = None
     provenance: dict[str, Any] = {}
     """By task: the digests and versions of its world, blueprint and simulator."""
+    late_files: dict[str, str] = {}
+    """The SHA-256 of each file that only an episode or a grader read, which no digest in `provenance` covers."""
     drift: tuple[str, ...] = ()
     """In a replay: what differs from when the policies were frozen."""
     explorations: tuple[ExplorationRecord, ...] = ()

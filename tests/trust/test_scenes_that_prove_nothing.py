@@ -150,7 +150,7 @@ def test_a_sim_case_is_held_to_the_same_whatever_its_grader_says(tmp_path):
 def test_libero_gives_nothing_for_butter_that_already_lies_there(tmp_path):
     (tmp_path / "there.bddl").write_text(
         """(define (problem LIBERO_Tabletop_Manipulation) (:domain robosuite) (:language leave the butter there)
-        (:regions (spot (:target main_table) (:ranges ((-0.02 -0.02 0.02 0.02))))
+        (:regions (spot (:target main_table) (:ranges ((-0.1 -0.1 0.1 0.1))))
                   (around (:target main_table) (:ranges ((-0.2 -0.2 0.2 0.2)))))
         (:fixtures main_table - table) (:objects butter_1 - butter) (:obj_of_interest butter_1)
         (:init (On butter_1 main_table_spot)) (:goal (And (On butter_1 main_table_around))))"""

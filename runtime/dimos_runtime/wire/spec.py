@@ -33,6 +33,8 @@ class WorldSpec:
             raise ValueError(
                 f"WorldSpec: action_low {low} must pair with, and not exceed, action_high {high}."
             )
+        if isinstance(self.control_hz, bool) or isinstance(self.horizon, bool):
+            raise ValueError("WorldSpec: control_hz and horizon must be numbers, not True or False.")
         if not (math.isfinite(self.control_hz) and self.control_hz > 0):
             raise ValueError(f"WorldSpec: control_hz must be positive, not {self.control_hz}.")
         if operator.index(self.horizon) < 1:
