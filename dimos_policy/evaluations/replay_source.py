@@ -92,7 +92,9 @@ def _read_run(path: Path) -> list[Entry]:
     record = read_run_record(path)
     if not record.policies or record.protocol is None:
         raise Refused(f"{path} has no list of frozen policies to replay. Name one artifact in it.")
-    artifacts, (target, config) = [], named_target(record, path)
+    target: str | None
+    target, config = named_target(record, path)
+    artifacts = []
     for policy in record.policies:
         if not policy.explored:
             raise Refused(

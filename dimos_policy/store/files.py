@@ -17,7 +17,7 @@ from dimos_policy.text import read_json
 Model = TypeVar("Model", bound=BaseModel)
 
 _MAX_RECORD_BYTES = 64 << 20
-_MAX_LINE_BYTES = 256 << 20
+"""Of a file of one record, and of a line."""
 
 
 def sha256(data: bytes) -> str:
@@ -109,9 +109,9 @@ def read_lines(path: Path) -> Iterator[bytes]:
         raise Refused(f"{path} is not a file. Restore it from a copy.")
     try:
         with path.open("rb") as file:
-            for number, line in enumerate(iter(lambda: file.readline(_MAX_LINE_BYTES), b""), 1):
-                if len(line) == _MAX_LINE_BYTES:
-                    raise damaged_line(path, number, f": it is longer than {_MAX_LINE_BYTES >> 20} MiB")
+            for number, line in enumerate(iter(lambda: file.readline(_MAX_RECORD_BYTES), b""), 1):
+                if len(line) == _MAX_RECORD_BYTES:
+                    raise damaged_line(path, number, f": it is longer than {_MAX_RECORD_BYTES >> 20} MiB")
                 yield line
     except OSError as error:
         raise Refused(f"{path} cannot be read: {error.strerror}. Restore it from a copy.") from None

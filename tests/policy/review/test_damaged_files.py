@@ -33,8 +33,8 @@ def first_difference():
 @pytest.mark.parametrize(
     ("file", "words"),
     [
-        ("explored/episodes.jsonl", "line 6 is damaged: it is longer than 256 MiB"),
-        ("suite/results.jsonl", "line 5 is damaged: it is longer than 256 MiB"),
+        ("explored/episodes.jsonl", "line 6 is damaged: it is longer than 64 MiB"),
+        ("suite/results.jsonl", "line 5 is damaged: it is longer than 64 MiB"),
         ("explored/run.json", "the run's record is larger than the limit"),
     ],
 )
@@ -52,7 +52,7 @@ def test_a_huge_file_does_not_verify(file):
 
 def test_a_huge_journal_is_not_taken_for_a_torn_one_and_cut(stored):
     inflate(path := stored / "half-explored.partial/journal.jsonl")
-    with pytest.raises(dp.Refused, match="is longer than 256 MiB"):
+    with pytest.raises(dp.Refused, match="is longer than 64 MiB"):
         Journal(path)
     assert path.stat().st_size == 3 << 30
 
