@@ -10,9 +10,11 @@ from dimos_policy.evaluations.cases.code_digest import code_digest
 from dimos_policy.evaluations.evaluation import Evaluation, EvaluationContext, EvaluationReport
 from dimos_policy.evaluations.flow import Flow, Services
 from dimos_policy.evaluations.free_runtime import FreeRuntime
+from dimos_policy.evaluations.official import describe_agent
+from dimos_policy.evaluations.scenes import describe_executions
 from dimos_policy.evaluations.settings import AgentLimits
 from dimos_policy.evaluations.target import Target
-from dimos_policy.store.records import ExplorationRecord
+from dimos_policy.store.records import ExplorationRecord, is_boolean_as_number
 from dimos_policy.store.run_directory import RunDirectory
 
 
@@ -37,6 +39,9 @@ class FreeFormFlow(Flow):
             )
         except ValidationError as error:
             raise invalid(target.source, error, model.model_fields) from None
+        for key, value in target.config.items():
+            if is_boolean_as_number(value, getattr(self._config, key, None)):
+                raise Refused(f"{target.source}: {key}: this takes a number, not {value}.")
 
     def specification(self) -> dict[str, Any]:
         return {
@@ -74,8 +79,9 @@ class FreeFormFlow(Flow):
         lost = [*(each.error for each in explorations if each.lost), *self._losses]
         return {
             "error": f"Infrastructure failed: {lost[0]}" if lost else None,
-            "agent": self._agent.describe(),
+            "agent": describe_agent(self._agent),
             "explorations": explorations,
+            **describe_executions(directory.journal.all("execution")),
             "provenance": {"evaluation": self._digest, **self._services.ledger.digests()},
             "report": self._report,
         }

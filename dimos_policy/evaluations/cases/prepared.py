@@ -9,7 +9,6 @@ from pathlib import Path
 
 from dimos_policy.agents.agent import Agent
 from dimos_policy.agents.case_agent import CaseAgent, Kind
-from dimos_policy.episode.scratch import temporary_folder
 from dimos_policy.episode.task import Task
 from dimos_policy.episode.world import open_world
 from dimos_policy.errors import Refused, unknown
@@ -21,9 +20,11 @@ from dimos_policy.evaluations.cases.recording import FrozenRecording, Span, free
 from dimos_policy.evaluations.cases.skills import modules_task, skill_names
 from dimos_policy.evaluations.flow import Services
 from dimos_policy.evaluations.surveyed import Surveyed, survey_tasks
+from dimos_policy.jobs.folders import swept_folder
 from dimos_policy.jobs.job import Job, JobResult
 from dimos_policy.jobs.ledger import Ledger
 from dimos_policy.store.files import sha256
+from dimos_policy.text import user_path
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,7 @@ def prepare(cases: Sequence[EvalCase], suite: Suite, agent: Agent, services: Ser
                 each, identity={**each.identity, **surveyed.survey.versions}
             )
     if isinstance(agent, CaseAgent) and (modules := agent.wanted_modules()):
-        with temporary_folder() as folder:
+        with swept_folder() as folder:
             (started,) = survey_tasks([(modules_task(modules, next(iter(spans)), folder), ())], services)
         if not skill_names(started.survey.api):
             raise Refused(f"modules: {', '.join(modules)} offer no skill. Mark a method with @skill.")
@@ -93,7 +94,7 @@ def _prepare(case: EvalCase, folder: Path, spans: dict[Path, Span]) -> Prepared:
         return Prepared(
             case, task=task, identity=identity | {"options": json.dumps(task.options, default=str)}
         )
-    path = (folder / Path(environment.path).expanduser()).resolve()
+    path = (folder / user_path(environment.path)).resolve()
     if isinstance(environment, ImageFile):
         return Prepared(case, image=path, identity={"image": sha256(read_image(path, f"{field}.path").data)})
     assert isinstance(environment, Dataset)
