@@ -1,5 +1,6 @@
 """One model call, with the environment's data encoded into the prompt."""
 
+import functools
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -39,7 +40,12 @@ class QuestionAnswer(PiOnCases):
         super().check()
 
     def describe(self) -> dict[str, Any]:
-        return super().describe() | ({"encode_sha256": self._source().digest()} if self.encode else {})
+        return super().describe() | ({"encode_sha256": self._encoder_digest} if self.encode else {})
+
+    @functools.cached_property
+    def _encoder_digest(self) -> str | None:
+        """Taken once, as the encoder is imported once."""
+        return self._source().digest()
 
     def objection(self, kind: Kind, has_skills: bool) -> str | None:
         return "it makes one call, and cannot drive a robot. Use pi or mcp_client." if kind == "Sim" else None

@@ -8,12 +8,13 @@ import contextlib
 import dataclasses
 import sys
 import threading
+import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, partial
 from typing import Any
 
 from dimos_policy.jobs.job import CodeChanged, Job, JobResult
-from dimos_policy.jobs.loaded import UNKNOWN, Build, Loaded, LoadedFile, digest_file, names_written
+from dimos_policy.jobs.loaded import UNKNOWN, Build, Loaded, LoadedFile, digest_file, is_ours, names_written
 from dimos_policy.jobs.shelf import loaded_by_templates
 from dimos_policy.jobs.worker import Worker, attempt
 from dimos_policy.store.journal import Journal
@@ -32,6 +33,7 @@ class Ledger:
         self._builds: dict[str, Build] = {}
         self._latest: dict[str, Loaded] = {}
         self._journal: Journal | None = None
+        self._unkept: list[tuple[str, str, Any]] = []
         self._lock = threading.Lock()
 
     def check(self, reports: Iterable[Loaded]) -> None:
@@ -56,10 +58,24 @@ class Ledger:
         """Of each world and blueprint that the run has built."""
         return {key: build.digest for key, build in sorted(self._builds.items())}
 
+    def late_files(self) -> dict[str, str]:
+        """The SHA-256 of each of the user's files that no digest covers, since only an episode or a grader read it."""
+        with self._lock:
+            covered = {name for build in self._builds.values() for name in build.files}
+            found = sorted(each for files in self._files.values() for each in files.items())
+        return {
+            name: digest
+            for name, digest in found
+            if name not in covered and digest not in (MISSING, WRITTEN) and not is_ours(name)
+        }
+
     def resume(self, entries: dict[str, dict[str, Any]]) -> list[str]:
         """Take up what a journal's run had loaded. Returns how what has been loaded since differs from that."""
         with self._lock:
-            self._files = entries["loaded"]
+            self._files = {}
+            for subject, files in entries["loaded"].values():
+                self._files.setdefault(subject, {}).update(files)
+            self._unkept.clear()
             self._builds = {key: Build(**build) for key, build in entries["built"].items()}
             changes = [change for loaded in self._latest.values() for change in self._changes(loaded)]
             for loaded in self._latest.values():
@@ -71,10 +87,8 @@ class Ledger:
         """Meanwhile a file is in the journal before any result that rests on it."""
         with self._lock:
             self._journal = journal
-            for subject, files in self._files.items():
-                self._keep("loaded", subject, files)
-            for key, build in self._builds.items():
-                self._keep("built", key, vars(build))
+            while self._unkept:
+                journal.add(*self._unkept.pop(0))
         try:
             yield
         finally:
@@ -119,18 +133,20 @@ class Ledger:
         ]
 
     def _add(self, loaded: Loaded) -> None:
-        known = self._files.get(loaded.subject, {})
-        files = {each.name: each.sha256 for each in loaded.files} | known
-        files |= dict.fromkeys(names_written(loaded.files), WRITTEN)
-        if files != known:
-            self._keep("loaded", loaded.subject, files)
-            self._files[loaded.subject] = files
+        known = self._files.setdefault(loaded.subject, {})
+        new = {each.name: each.sha256 for each in loaded.files if each.name not in known}
+        new |= {name: WRITTEN for name in names_written(loaded.files) if known.get(name) != WRITTEN}
+        if new:
+            self._keep("loaded", uuid.uuid4().hex, [loaded.subject, new])
+            known |= new
         if loaded.build is not None and _key(loaded) not in self._builds:
             self._keep("built", _key(loaded), vars(loaded.build))
             self._builds[_key(loaded)] = loaded.build
 
     def _keep(self, kind: str, key: str, data: Any) -> None:
-        if self._journal is not None and self._journal.get(kind, key) != data:
+        if self._journal is None:
+            self._unkept.append((kind, key, data))
+        else:
             self._journal.add(kind, key, data)
 
     def _message(self, changes: Sequence[str]) -> str:

@@ -73,8 +73,7 @@ class FileLog:
         # By a file's own name alone, since the folders above it depend on how it was imported.
         listed = {(os.path.basename(each.name), each.sha256) for each in loaded if each.name in names}
         digest = hashlib.sha256(json.dumps([sorted(listed), variables]).encode()).hexdigest()
-        theirs = [name for name in sorted(names) if name.partition("/")[0] not in OUR_PACKAGES]
-        self.build = Build(digest, theirs, versions)
+        self.build = Build(digest, [name for name in sorted(names) if not is_ours(name)], versions)
 
     def loaded(self) -> Loaded:
         size = os.fstat(self.file.fileno()).st_size
@@ -82,6 +81,10 @@ class FileLog:
         self._position = size - len(unfinished)
         self._files |= dict.fromkeys(digest_file(*json.loads(line)) for line in lines)
         return Loaded(self._watched.subject, list(self._files), self._watched.variant, self.build)
+
+
+def is_ours(name: str) -> bool:
+    return name.partition("/")[0] in OUR_PACKAGES
 
 
 def names_written(files: Iterable[LoadedFile]) -> set[str]:

@@ -17,7 +17,9 @@ from dimos_policy import Benchmark
 from dimos_policy.episode.source import locate
 from dimos_policy.evaluations.benchmark import make_task
 from dimos_policy.jobs.template import Template
+from dimos_policy.store.files import sha256
 from tests.support.changing import GOALS, edit, write_plugin
+from tests.support.command import PLUGINS
 from tests.support.episodes import task_of
 
 OUR_DIGESTS = """
@@ -125,6 +127,19 @@ def test_our_digests_follow_the_files_that_decide_a_score_in_any_install(tmp_pat
     first, second, third = map(digests, [*edits, "dimos_runtime/blueprint/stock.py"])
     assert len({world, first[0], second[0]}) == 3
     assert first[1] == second[1] == blueprint != third[1]
+
+
+@pytest.mark.dimos
+def test_dimos_blueprint_is_digested_in_its_own_python(tmp_path):
+    for name in ("dimos_plugin", "plugins"):
+        shutil.copytree(PLUGINS.with_name(name), tmp_path / name)
+    task = task_of(f"{tmp_path}/dimos_plugin/rover_benchmark.py:BENCHMARK")
+    with contextlib.closing(Template(task.blueprint_recipe())) as template:
+        assert template.digest
+        loaded = {each.name: each.sha256 for each in template.files.loaded().files}
+        assert template.files.build.files == ["rover.py"]
+    assert loaded["rover.py"] == sha256((tmp_path / "dimos_plugin/rover.py").read_bytes())
+    assert "dimos_runtime/robots/dimos/rest.py" in loaded
 
 
 @pytest.mark.libero

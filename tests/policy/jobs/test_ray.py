@@ -107,6 +107,21 @@ def test_node_with_other_code_is_refused_by_name(cluster, local):
     assert list(cluster.host.glob("refused*")) == []
 
 
+def test_template_that_restarts_on_a_node_whose_code_has_changed_fails_the_run(cluster, local):
+    process, gate = held_replay(cluster, local, "changed")
+    referee = cluster.node_packages / "dimos_scorers/server/referee.py"
+    source = referee.read_text()
+    referee.write_text(f"{source}EDITED = True\n")
+    try:
+        for world in gate.iterdir():
+            psutil.Process(int(world.name)).parent().kill()
+        shutil.rmtree(gate)
+        finish(process, expect=1)
+    finally:
+        referee.write_text(source)
+    assert f"{referee} has changed" in record(cluster.host / "changed")["error"]
+
+
 def test_address_where_nothing_listens_is_refused(cluster, local):
     result = finish(cluster.start("replay", local, "--ray", "127.0.0.2:9", "--output", "nowhere"), expect=2)
     assert "--ray 127.0.0.2:9: nothing answers there" in result.stderr
