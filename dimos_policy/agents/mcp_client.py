@@ -1,6 +1,7 @@
 """A tool loop over skills that are served by MCP."""
 
 import contextlib
+import functools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, ClassVar
@@ -36,8 +37,12 @@ class McpClient(PiOnCases):
         super().check()
 
     def describe(self) -> dict[str, Any]:
-        digests = {name: locate(name, Path.cwd(), "module").digest() for name in self.modules}
-        return super().describe() | ({"modules_sha256": digests} if digests else {})
+        return super().describe() | ({"modules_sha256": self._module_digests} if self.modules else {})
+
+    @functools.cached_property
+    def _module_digests(self) -> dict[str, str | None]:
+        """Taken once, as a run keeps to the modules that it started with."""
+        return {name: locate(name, Path.cwd(), "module").digest() for name in self.modules}
 
     def objection(self, kind: Kind, has_skills: bool) -> str | None:
         if kind == "ImageFile":

@@ -94,9 +94,7 @@ class Task:
                 environment.pop(variable, None)
         supplied = {module: location for module, location in packages.items() if location}
         watched = self._watched(name, source, settings)
-        return Recipe(
-            name, role, settings, environment, interpreter(python, name), supplied, path, None, watched
-        )
+        return Recipe(name, role, settings, environment, interpreter(python, name), supplied, path, watched)
 
     def _watched(self, name: str, source: Source, settings: dict[str, Any]) -> Watched:
         folders = [Path(entry) for entry in self.import_path]

@@ -41,8 +41,6 @@ class Recipe:
     """Top-level modules to supply besides `dimos_runtime`, by location."""
     path: Sequence[str] = ()
     """Added to the end of its import path."""
-    folder: str | None = None
-    """Removed when the template ends, even if its owner is killed."""
     watched: Watched | None = None
     """With this, the files that it and its forks load are noted."""
 
@@ -89,7 +87,7 @@ class Template:
                 env=dict(recipe.environment),
                 start_new_session=True,
             )
-        request = {name: getattr(recipe, name) for name in ("role", "settings", "path", "folder")}
+        request = {name: getattr(recipe, name) for name in ("role", "settings", "path")}
         with contextlib.suppress(Closed):  # It is reported, with the log, by `description`.
             self._channel.send(request, _REQUEST_TIMEOUT_S)
 

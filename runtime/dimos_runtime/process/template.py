@@ -17,7 +17,7 @@ from typing import Any, NoReturn, Protocol
 
 from dimos_runtime.process import watch
 from dimos_runtime.process.contents import describe_contents
-from dimos_runtime.process.lifetime import die_with_parent, kill_group, remove_tree
+from dimos_runtime.process.lifetime import die_with_parent, kill_group
 from dimos_runtime.process.loading import load
 from dimos_runtime.process.randomness import fix_randomness
 from dimos_runtime.wire.channel import Channel
@@ -37,11 +37,8 @@ def serve(control_descriptor: int) -> NoReturn:
     control = Channel(control_descriptor)
     control.socket.set_inheritable(False)
     children: set[int] = set()
-    folder = None
     try:
-        request = control.receive()
-        folder = request["folder"]
-        role = _warm(control, request)
+        role = _warm(control, control.receive())
         while True:
             marker, descriptors, _, _ = socket.recv_fds(control.socket, 1, _MAX_DESCRIPTORS)
             if not marker:
@@ -59,8 +56,6 @@ def serve(control_descriptor: int) -> NoReturn:
         traceback.print_exc()
     for child in children:
         kill_group(child)
-    if folder is not None:
-        remove_tree(folder)
     _end_group()
 
 
