@@ -10,7 +10,6 @@ import re
 import stat
 import sys
 import sysconfig
-import tempfile
 from collections.abc import Callable, Iterable
 from hashlib import sha256
 from itertools import product
@@ -22,6 +21,8 @@ MISSING, WRITTEN = "missing", "written"
 
 _SYSTEM_FOLDERS = "/dev /etc /lib /lib64 /nix /opt /proc /run /sys /usr /var /Library /System"
 _PACKAGING = re.compile(r"(site|dist)-packages|.*\.(dist|egg)-info|__pycache__")
+# By name and not by TMPDIR, which is a worker's own folder in one template, and all of /tmp in another.
+_HIDDEN_OR_TEMPORARY = re.compile(r"\..*|(dimos-policy-|tmp)[a-z0-9_]{8}(\.\w+)?")
 _MUJOCO_LOADERS = {
     "mujoco._structs": ("MjModel", "from_xml_path", "from_xml_string", "from_binary_path"),
     "mujoco._specs": ("MjSpec", "from_file", "from_string"),
@@ -58,7 +59,7 @@ class Watch:
         self._own = {Path(each): Path(each) for each in folders}
         self._own |= {Path(each): Path(each).parent for each in packages}
         self._libraries = {Path(os.__file__).parent, Path(sysconfig.get_path("platstdlib"))}
-        system = (*_SYSTEM_FOLDERS.split(), sys.prefix, sys.base_prefix, tempfile.gettempdir())
+        system = (*_SYSTEM_FOLDERS.split(), sys.prefix, sys.base_prefix)
         self._system = {Path(form(each)) for each in system for form in (os.path.abspath, os.path.realpath)}
 
     def on_event(self, event: str, arguments: tuple[Any, ...]) -> None:
@@ -85,6 +86,9 @@ class Watch:
             if state not in (MISSING, WRITTEN):
                 self.read[path] = name
 
+    def ignore(self, path: str) -> None:
+        self._names |= dict.fromkeys([os.path.abspath(path), os.path.realpath(path)])
+
     def name(self, path: str) -> str | None:
         """None for a file that is not watched."""
         if path not in self._names:
@@ -105,8 +109,7 @@ class Watch:
                 return path.relative_to(self._own[place]).as_posix()
             if place in foreign or _PACKAGING.fullmatch(place.name):
                 return None
-            # Caches and a user's settings are in hidden folders.
-            if place.name.startswith(".") and not is_module:
+            if not is_module and _HIDDEN_OR_TEMPORARY.fullmatch(place.name):
                 return None
         packages = [each for each in path.parents if is_module and os.path.isfile(each / "__init__.py")]
         if packages:

@@ -67,6 +67,16 @@ def test_digest_ignores_the_folder_and_what_is_not_loaded_or_is_written(tmp_path
     assert world_digest(tmp_path / "one") == world_digest(tmp_path / "two")
 
 
+def test_data_outside_the_plugins_folder_counts_whatever_tmpdir_is(tmp_path, monkeypatch):
+    write_plugin(tmp_path / "plugin", build="(HERE / '../states.txt').read_text()")
+    (tmp_path / "states.txt").write_text("9.0")
+    before = world_digest(tmp_path / "plugin")
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    assert world_digest(tmp_path / "plugin") == before
+    edit(tmp_path / "states.txt")
+    assert world_digest(tmp_path / "plugin") != before
+
+
 def test_class_has_one_digest_under_every_import_name_and_another_class_has_another(tmp_path):
     write_plugin(tmp_path)
     with (tmp_path / "world.py").open("a") as file:
