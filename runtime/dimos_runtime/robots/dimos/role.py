@@ -1,7 +1,9 @@
 """The blueprint's process when the blueprint is DimOS's: a fresh coordinator on a private bus."""
 
+import math
 import os
 import signal
+import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -21,6 +23,10 @@ from dimos_runtime.robots.dimos.lockstep import SharedWorld
 from dimos_runtime.robots.dimos.namespaces import enter_namespaces, namespace_problem
 from dimos_runtime.robots.dimos.rest import Rest
 from dimos_runtime.robots.dimos.streams import Streams, port_of
+from dimos_runtime.wire.clock import awake
+
+# Zenoh drops a peer that has been silent for 10 s, and its messages with it.
+_MOST_SUSPENDED_S = 5.0
 
 
 class DimosRole(BlueprintRole):
@@ -36,6 +42,7 @@ class DimosRole(BlueprintRole):
         preload(self._dimos)
         self._free_running = clock != "lockstep"
         self._shared: SharedWorld | None = None
+        self._most_lag = math.inf
         self._kinds = {
             module_name(atom): atom.module
             for atom in self._dimos.active_blueprints
@@ -62,6 +69,8 @@ class DimosRole(BlueprintRole):
     def _start(
         self, world: RemoteWorld, recorder: Recorder, beat: Callable[[], None], arguments: dict[str, Any]
     ) -> tuple[SharedWorld, Mapping[str, Module]]:
+        if arguments["patience"] is not None:  # A live agent's turn cannot be run again.
+            self._most_lag = time.monotonic() - awake() + _MOST_SUSPENDED_S
         shared = self._shared = SharedWorld(world, self._free_running)
         modules = attach(BARE, shared)
         # DimOS's threads inherit this, so the timer that limits CPU time interrupts none of them.
@@ -108,6 +117,8 @@ class DimosRole(BlueprintRole):
     def _stop(self) -> None:
         if self._shared is not None:
             self._shared.close()
+        if time.monotonic() - awake() > self._most_lag:
+            raise SystemExit("The episode was suspended, and DimOS's own timers ran on meanwhile.")
 
 
 def _become_worker(descriptors: list[int]) -> None:
