@@ -46,15 +46,17 @@ class _Outlet(io.FileIO):
 
 
 def open_streams() -> None:
-    """Make stdout and stderr UTF-8, as JSON is in any locale, and unable to end a run by closing."""
+    """Make stdout UTF-8, as JSON is in any locale, and keep it and stderr from ending a run by closing."""
     # If one was closed from the start, the next file to be opened would take its number, and its output.
     while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(spare, True)
     os.close(spare)
-    outlets = (io.BufferedWriter(_Outlet(number, "w", closefd=False)) for number in (1, 2))
-    sys.stdout, sys.stderr = (
-        io.TextIOWrapper(each, "utf-8", "backslashreplace", line_buffering=True) for each in outlets
-    )
+    sys.stdout, sys.stderr = _stream(1, "utf-8"), _stream(2, getattr(sys.stderr, "encoding", None))
+
+
+def _stream(descriptor: int, encoding: str | None) -> io.TextIOWrapper:
+    buffer = io.BufferedWriter(_Outlet(descriptor, "w", closefd=False))
+    return io.TextIOWrapper(buffer, encoding, "backslashreplace", line_buffering=True)
 
 
 def progress_for(quiet: bool) -> Progress:
