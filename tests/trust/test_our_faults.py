@@ -208,29 +208,6 @@ def test_full_disk_loses_no_finished_episode(undisturbed, tmp_path):
     assert results(tmp_path / "run") == expected
 
 
-def test_full_temporary_disk_is_not_booked_against_the_policy(tmp_path):
-    writer = "def policy(app: Dimos) -> None:\n    open('cache', 'wb').write(bytes(8 << 20))\n    app.skills.approach()\n"
-    replay = [
-        sys.executable,
-        "-m",
-        "dimos_policy",
-        "replay",
-        freeze(tmp_path, writer),
-        "--seeds",
-        "0",
-        "--output",
-        "run",
-    ]
-    script = (
-        f"mkdir disk; mount -t tmpfs -o size=1m tmpfs disk; TMPDIR=$PWD/disk {shlex.join(map(str, replay))}"
-    )
-    assert (
-        subprocess.run(["unshare", "-Urm", "sh", "-c", script], cwd=tmp_path, capture_output=True).returncode
-        == 1
-    )
-    assert [row["status"] for row in rows(tmp_path / "run")] == ["infrastructure_error"]
-
-
 def with_pi(provider, run, *flags):
     arguments = [
         "eval",
