@@ -185,6 +185,7 @@ def _write_record(
             },
             "platform": {"system": platform.system(), "machine": platform.machine(), **cpus},
             "cost": spend(directory),
+            "late_files": services.ledger.late_files(),
             **fields,
         }
     )

@@ -120,10 +120,12 @@ class Ledger:
         then, now = self._builds.get(_key(loaded)), loaded.build
         if changes or then is None or now is None:
             return list(dict.fromkeys(changes))
+        # The names of files outside a plugin's folder change if it is moved, and its digest does not.
+        others = set(then.files) ^ set(now.files) if then.digest != now.digest else set()
         return [
             *(
                 f"{name} is {'now' if name in now.files else 'no longer'} loaded by {loaded.subject}"
-                for name in sorted((set(then.files) ^ set(now.files)) - written)
+                for name in sorted(others - written)
             ),
             *(
                 f"{name} of {loaded.subject} was {old}, and is now {now.versions.get(name)}"

@@ -165,6 +165,15 @@ def test_file_that_only_an_episode_loads_is_held_across_a_resume(goal, frozen, t
     assert outcomes(tmp_path / "run") == [("completed", False)] * 3
 
 
+def test_runs_over_two_versions_of_a_file_that_only_an_episode_reads_are_told_apart(frozen, tmp_path):
+    file = write_plugin(tmp_path, "late data")
+    assert list(score(frozen, tmp_path, seeds=[0]).late_files) == ["goal.txt"]
+    shutil.move("run", "before")
+    edit(file)
+    assert score(frozen, tmp_path, seeds=[0]).score.successes == 1
+    assert "The runs differ in the file goal.txt." in dp.compare("before", "run").notes
+
+
 def test_blueprints_missing_module_is_not_the_policys_error_nor_is_a_changed_one_resumed(frozen, tmp_path):
     write_plugin(tmp_path)
     after_first_episode(tmp_path, "mv stride.py stride.old")
