@@ -23,10 +23,10 @@ from dimos_policy.episode.sandbox import Sandbox
 from dimos_policy.episode.world import open_world
 from dimos_policy.evaluations.cases.live import Deadline
 from dimos_policy.evaluations.cases.shell import Shell
-from dimos_policy.explore.repl import Repl
 from dimos_policy.jobs.template import Template
 from tests.support.command import GOOD_POLICY, PLUGINS
 from tests.support.episodes import body, play, task_of
+from tests.support.repl import open_repl
 
 PROBES = {
     "read the world": "assert 'SCORER_SECRET' in open({world!r}).read()",
@@ -149,12 +149,7 @@ def isolation(request):
 
 @pytest.fixture(scope="module")
 def repl(isolation):
-    furnishings = {"trials": [], "first_look": {}}
-    sandbox = Sandbox(isolation, task_of().private)
-    session = Repl(
-        sandbox, "dimos_runtime.guest.submission:furnish", lambda: furnishings, None, threading.Event()
-    )
-    with contextlib.closing(session):
+    with open_repl(Sandbox(isolation, task_of().private)) as session:
         assert not session.execute(PRELUDE).is_error
         yield session
 

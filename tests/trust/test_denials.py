@@ -1,14 +1,12 @@
 """The sandbox says so when it denies something, and does not deny what ordinary libraries need."""
 
-import contextlib
 import socket
-import threading
 
 import pytest
 
 from dimos_policy.episode.sandbox import Sandbox
-from dimos_policy.explore.repl import Repl
 from tests.support.episodes import body, play
+from tests.support.repl import open_repl
 
 IMPORTS = "import concurrent.futures, os, socket, subprocess, urllib.request"
 DENIED = {
@@ -25,11 +23,7 @@ DENIED = {
 
 @pytest.fixture(scope="module")
 def repl():
-    furnishings = {"trials": [], "first_look": {}}
-    session = Repl(
-        Sandbox(), "dimos_runtime.guest.submission:furnish", lambda: furnishings, None, threading.Event()
-    )
-    with contextlib.closing(session):
+    with open_repl(Sandbox()) as session:
         yield session
 
 

@@ -1,12 +1,9 @@
 """All that a cell shows reaches the agent, in order."""
 
-import contextlib
-import threading
-
 import pytest
 
 from dimos_policy.episode.sandbox import Sandbox
-from dimos_policy.explore.repl import Repl
+from tests.support.repl import open_repl
 
 PRELUDE = "import ctypes, io, os, sys, threading, PIL.Image, IPython.display as rich\n"
 DOT = "PIL.Image.new('RGB', (1, 1))"
@@ -14,11 +11,7 @@ DOT = "PIL.Image.new('RGB', (1, 1))"
 
 @pytest.fixture(scope="module")
 def repl():
-    furnishings = {"trials": [], "first_look": {}}
-    session = Repl(
-        Sandbox(), "dimos_runtime.guest.submission:furnish", lambda: furnishings, None, threading.Event()
-    )
-    with contextlib.closing(session):
+    with open_repl(Sandbox()) as session:
         yield session
 
 

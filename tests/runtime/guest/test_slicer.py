@@ -3,16 +3,9 @@
 import pytest
 from jupyter_client import KernelManager
 
-from tests.support.notebook import Notebook, loaded
+from tests.support.notebook import loaded
 
 POLICY = "def policy(app: Dimos) -> None:\n    app({})\n"
-
-
-@pytest.fixture(scope="module")
-def shell():
-    notebook = Notebook()
-    yield notebook
-    notebook.close()
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import pytest
 
 from dimos_policy.store.artifact import check_files
 from dimos_runtime.guest.slicer import Unfreezable, slice_policy
-from tests.support.notebook import Notebook, loaded, reports
+from tests.support.notebook import loaded, reports
 
 SETUP = """
     import glob, json, os, numpy as np
@@ -18,13 +18,6 @@ SETUP = """
         Path(name).write_text(json.dumps(name))
 """
 EVERYTHING = ["7", "__1", "a.json", "calib.npy", "front.png", "m0.txt", "m1.txt", "1_policy.py"]
-
-
-@pytest.fixture(scope="module")
-def shell():
-    notebook = Notebook()
-    yield notebook
-    notebook.close()
 
 
 @pytest.fixture
@@ -81,7 +74,8 @@ def test_frozen_policy_reads_in_an_empty_folder_what_the_live_one_reads(
 
 
 @pytest.mark.parametrize(
-    "path", ["os.path.abspath('a.json')", "Path('a.json').resolve()", "Path.cwd().parents[1]"]
+    "path",
+    ["os.path.abspath('a.json')", "Path('a.json').resolve()", "Path.cwd().parents[1]", "'../scratch/7'"],
 )
 def test_full_path_into_the_session_is_refused(freeze, path):
     with pytest.raises(Unfreezable, match=r"holds a path under .*the-session, which no episode will have"):

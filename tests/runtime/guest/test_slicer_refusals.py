@@ -6,14 +6,6 @@ import pytest
 
 from dimos_runtime.client.trial import TrialRun
 from dimos_runtime.guest.slicer import Unfreezable
-from tests.support.notebook import Notebook
-
-
-@pytest.fixture(scope="module")
-def shell():
-    notebook = Notebook()
-    yield notebook
-    notebook.close()
 
 
 @pytest.fixture

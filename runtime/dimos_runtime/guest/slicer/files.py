@@ -5,6 +5,7 @@ No code is run to find them. Each string in the policy is taken for a file's nam
 
 import ast
 import fnmatch
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -82,8 +83,10 @@ def _notebook_nodes(tree: ast.AST) -> Iterator[ast.AST]:
 def _refuse_full_paths(nodes: list[ast.AST], scratch: Path) -> None:
     """The session's folder holds the scratch folder and the trials' files, under a name that nothing else has."""
     session = scratch.parents[1]
-    for node in nodes:
-        if isinstance(node, ast.Constant) and isinstance(node.value, str) and session.name in node.value:
+    for text in (node.value for node in nodes if isinstance(node, ast.Constant)):
+        if isinstance(text, str) and (
+            session.name in text or (text.startswith("../") and os.path.isfile(text))
+        ):
             raise Unfreezable(
                 f"Cannot freeze the policy: it holds a path under {session}, which no episode will have. Name a "
                 'file of the working folder by its relative path, such as "data.npy", or load it into a variable.'
