@@ -125,7 +125,7 @@ def read_run(folder: Path) -> Run:
     record = read_run_record(folder)
     if record.kind == "suite":
         planned = suite_summary(Run(folder, record)).planned
-        return Run(folder, record, cases=tuple(read_results(folder, max(0, planned) + 1)))
+        return Run(folder, record, cases=tuple(read_results(folder, planned + 1)))
     if record.kind not in ("policy", "replay") and record.score is None and not record.policies:
         return Run(folder, record)
     if record.score is None or record.protocol is None or not record.policies:

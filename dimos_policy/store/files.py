@@ -1,7 +1,6 @@
 """Writing files so that a crash leaves the old or the new, and reading versioned ones back."""
 
 import hashlib
-import itertools
 import json
 import os
 from collections.abc import Iterator, Mapping
@@ -64,9 +63,9 @@ def read_record(path: Path, model: type[Model], what: str) -> Model:
     return parse_record(path, read_json(path, what=what, max_bytes=_MAX_RECORD_BYTES), model)
 
 
-def read_rows(path: Path, model: type[Model], most: int | None = None) -> list[Model]:
-    """The records of a JSON Lines file, or the first `most`."""
-    lines = enumerate(itertools.islice(read_objects(path), most), 1)
+def read_rows(path: Path, model: type[Model], most: int) -> list[Model]:
+    """The records of a JSON Lines file, up to `most` of them."""
+    lines = zip(range(1, most + 1), read_objects(path), strict=False)
     return [parse_record(path, data, model, f", line {number}") for number, data in lines]
 
 
@@ -103,15 +102,15 @@ def read_objects(path: Path) -> Iterator[dict[str, Any]]:
         yield data
 
 
-def read_lines(path: Path) -> Iterator[bytes]:
+def read_lines(path: Path, max_bytes: int = _MAX_RECORD_BYTES) -> Iterator[bytes]:
     """One at a time, each with its line end, so that a huge file is never held in memory."""
     if path.exists() and not path.is_file():
         raise Refused(f"{path} is not a file. Restore it from a copy.")
     try:
         with path.open("rb") as file:
-            for number, line in enumerate(iter(lambda: file.readline(_MAX_RECORD_BYTES), b""), 1):
-                if len(line) == _MAX_RECORD_BYTES:
-                    raise damaged_line(path, number, f": it is longer than {_MAX_RECORD_BYTES >> 20} MiB")
+            for number, line in enumerate(iter(lambda: file.readline(max_bytes), b""), 1):
+                if len(line) == max_bytes:
+                    raise damaged_line(path, number, f": it is longer than {max_bytes >> 20} MiB")
                 yield line
     except OSError as error:
         raise Refused(f"{path} cannot be read: {error.strerror}. Restore it from a copy.") from None

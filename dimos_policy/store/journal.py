@@ -11,6 +11,8 @@ from typing import Any
 from dimos_policy.store.files import check_version, damaged_line, read_lines, sync_folder
 
 _VERSION = "1.1"
+_MAX_ENTRY_BYTES = 256 << 20
+"""An agent's step holds its images."""
 
 
 def read_journal(path: Path) -> tuple[dict[str, dict[str, Any]], int]:
@@ -26,7 +28,7 @@ def read_journal(path: Path) -> tuple[dict[str, dict[str, Any]], int]:
 
 def _rows(path: Path) -> Iterator[tuple[Any, int, int]]:
     """Each row, with where it starts and its length. A torn last row is left out."""
-    start, lines = 0, read_lines(path)
+    start, lines = 0, read_lines(path, _MAX_ENTRY_BYTES)
     for number, line in enumerate(lines, 1):
         try:
             row = json.loads(line if line.endswith(b"\n") else b"")

@@ -1,5 +1,6 @@
 """The stored results of cases: a suite's `results.jsonl` and `summary.json`, and a lone `result.json`."""
 
+import sys
 from pathlib import Path
 from typing import Any, Literal
 
@@ -104,6 +105,6 @@ class QuestionResult(Record):
     isolation: Isolation
 
 
-def read_results(folder: Path, most: int | None = None) -> list[CaseResult]:
+def read_results(folder: Path, most: int = sys.maxsize) -> list[CaseResult]:
     """In the suite's order."""
     return read_rows(folder / RESULTS_FILE, CaseResult, most)

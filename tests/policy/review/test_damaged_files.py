@@ -44,15 +44,17 @@ def test_a_huge_file_is_refused(file, words):
         dp.load_run(os.path.dirname(file))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("file", ["explored/journal.jsonl", f"{EPISODE}/actions.npz"])
 def test_a_huge_file_does_not_verify(file):
     inflate(file)
     assert first_difference().startswith(file)
 
 
+@pytest.mark.slow
 def test_a_huge_journal_is_not_taken_for_a_torn_one_and_cut(stored):
     inflate(path := stored / "half-explored.partial/journal.jsonl")
-    with pytest.raises(dp.Refused, match="is longer than 64 MiB"):
+    with pytest.raises(dp.Refused, match="is longer than 256 MiB"):
         Journal(path)
     assert path.stat().st_size == 3 << 30
 
