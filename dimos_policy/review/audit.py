@@ -181,7 +181,8 @@ def _drift(run: Run, task: str, manifest: Manifest) -> Iterator[str]:
 
 def _published(run: Run) -> Iterator[str]:
     """What was said beside the score cannot all be derived again, since the rules for it may have changed."""
-    path, fields = run.path / JOURNAL_FILE, {"schema_version", "status", "protocol", "drift", "agent"}
+    path = run.path / JOURNAL_FILE
+    fields = {"schema_version", "status", "protocol", "drift", "agent", "late_files"}
     if (published := published_record(run)) is None:
         if run.record.schema_version != "1.0":
             yield f"{path} does not hold the run's record. Restore it from a copy."

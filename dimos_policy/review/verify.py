@@ -185,6 +185,8 @@ def _simulate(run: Run, tasks: Mapping[str, Task], services: Services, rerun: bo
         ),
         *_rerun_all(run, again, tasks, services),
     ]
+    late = services.ledger.late_files().items()
+    drift += tuple(f"{name} has changed" for name, now in late if run.record.late_files.get(name, now) != now)
     if found and unknown:
         drift = (*drift, "an earlier release made the run, and its code cannot be compared with this one's")
     outcomes = [each.text for each in found if each.outcome]

@@ -149,14 +149,16 @@ def test_a_sim_case_is_held_to_the_same_whatever_its_grader_says(tmp_path):
 @pytest.mark.libero
 def test_libero_gives_nothing_for_butter_that_already_lies_there(tmp_path):
     (tmp_path / "there.bddl").write_text(
-        """(define (problem LIBERO_Tabletop_Manipulation) (:domain robosuite) (:language leave the butter there)
-        (:regions (spot (:target main_table) (:ranges ((-0.1 -0.1 0.1 0.1))))
-                  (around (:target main_table) (:ranges ((-0.2 -0.2 0.2 0.2)))))
+        """(define (problem LIBERO_Tabletop_Manipulation) (:domain robosuite) (:language move the butter over)
+        (:regions (spot (:target main_table) (:ranges ((-0.1 -0.25 0.05 0.25))))
+                  (around (:target main_table) (:ranges ((-0.2 0.02 0.15 0.3)))))
         (:fixtures main_table - table) (:objects butter_1 - butter) (:obj_of_interest butter_1)
         (:init (On butter_1 main_table_spot)) (:goal (And (On butter_1 main_table_around))))"""
     )
-    row = play(IDLE_POLICY, task_of("libero", "there", bddl_dir=str(tmp_path))).row
-    assert (row["reward"], row["success"], row["solved_at_start"]) == (1, False, True)
+    task = task_of("libero", "there", bddl_dir=str(tmp_path))
+    rows = [play(IDLE_POLICY, task, seed).row for seed in (0, 1)]
+    assert [(row["reward"], row["solved_at_start"]) for row in rows] == [(0, False), (1, True)]
+    assert not any(row["success"] for row in rows)
 
 
 def score_of(outcomes, copies=1):

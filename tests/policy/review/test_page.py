@@ -80,7 +80,7 @@ def test_a_failed_seed_shows_its_error_and_markup_stays_text(visit, explored):
     for place in ("#detail .error", "#detail .log", "#policy .source", "#policy .output", "#policy .diff"):
         expect(page.locator(place).first).to_contain_text(MARKUP)
     expect(page.locator("#policy .diff .removed")).to_have_text("-    pass")
-    expect(page.locator("header .mark")).to_have_text("scripted")
+    expect(page.locator("header .mark")).to_have_text(["off-protocol", "scripted"])
     page.locator("#failures summary", has_text="ValueError").click()
     expect(page.locator("#failures .chip")).to_have_text(["0", "1", "6", "7"])
 
