@@ -5,26 +5,28 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from dimos_policy.agents.agent import Agent, AgentResult, Limits, Prompt, Tool, ToolResult
-    from dimos_policy.agents.encoding import agent_encode
+    from dimos_policy.agents.cases.encoding import agent_encode
     from dimos_policy.api import (
         Comparison,
         Run,
         Verification,
+        check_plugin,
         compare,
         evaluate,
         export,
         freeze_file,
         load_run,
+        plan,
+        policy_api,
         replay,
         report,
         verify,
     )
     from dimos_policy.errors import InfrastructureError, Refused
     from dimos_policy.evaluations.adapters.adapter import BenchmarkAdapter, BenchmarkItem, BenchmarkReply
-    from dimos_policy.evaluations.benchmark import Benchmark
     from dimos_policy.evaluations.cases.case import EvalCase, Outcome
     from dimos_policy.evaluations.cases.environments import Dataset, ImageFile, Sim
-    from dimos_policy.evaluations.evaluation import (
+    from dimos_policy.evaluations.custom.evaluation import (
         ArtifactReference,
         Evaluation,
         EvaluationContext,
@@ -34,6 +36,7 @@ if TYPE_CHECKING:
         PolicyExecution,
         SummaryItem,
     )
+    from dimos_policy.evaluations.policies.benchmark import Benchmark
     from dimos_policy.store.steps import Image, Step, ToolCall, Usage
 
 __all__ = [
@@ -70,11 +73,14 @@ __all__ = [
     "Usage",
     "Verification",
     "agent_encode",
+    "check_plugin",
     "compare",
     "evaluate",
     "export",
     "freeze_file",
     "load_run",
+    "plan",
+    "policy_api",
     "replay",
     "report",
     "verify",
@@ -86,12 +92,12 @@ _HOMES = (
     "errors",
     "store.steps",
     "agents.agent",
-    "evaluations.benchmark",
+    "evaluations.policies.benchmark",
     "evaluations.cases.environments",
     "evaluations.cases.case",
     "evaluations.adapters.adapter",
-    "agents.encoding",
-    "evaluations.evaluation",
+    "agents.cases.encoding",
+    "evaluations.custom.evaluation",
     "api",
 )
 

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from pydantic import ValidationError
 
+    from dimos_policy.store.records import RunRecord
+
 
 class Refused(Exception):
     """Bad input or a missing prerequisite, found before any work. The command exits 2."""
@@ -26,6 +28,15 @@ class ResourceShortage(InfrastructureError):
 
     Waiting seldom mends it, and a policy may have had a part in it.
     """
+
+
+class RunFailed(InfrastructureError):
+    """A run was published as failed. Its `record` says what it had done by then."""
+
+    def __init__(self, record: "RunRecord", output: object) -> None:
+        advice = "With resume=True, the same call redoes only what was lost."
+        super().__init__(f"The run in {output} failed. {record.error}\n{advice}")
+        self.record = record
 
 
 def unknown(kind: str, name: object, valid: Iterable[str]) -> Refused:

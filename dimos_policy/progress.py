@@ -43,3 +43,29 @@ class LineProgress(Progress):
                 self(f"{label}: {count}/{total}")
 
         yield advance
+
+
+class _Bars(LineProgress):
+    @contextmanager
+    def bar(self, label: str, total: int, done: int = 0) -> Iterator[Callable[[], None]]:
+        if total <= 1:
+            yield lambda: None
+            return
+        from rich import console, progress
+
+        columns = (
+            progress.BarColumn(),
+            progress.MofNCompleteColumn(),
+            progress.TimeRemainingColumn(compact=True, elapsed_when_finished=True),
+        )
+        screen = console.Console(stderr=True)
+        with progress.Progress(label, *columns, console=screen, redirect_stdout=False) as bars:
+            task = bars.add_task(label, total=total, completed=done)
+            yield lambda: bars.advance(task)
+
+
+def progress_for(quiet: bool) -> Progress:
+    """Bars on a terminal, and plain lines elsewhere."""
+    if quiet:
+        return Progress()
+    return _Bars() if sys.stderr and sys.stderr.isatty() else LineProgress()

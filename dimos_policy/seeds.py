@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from numbers import Integral
 from typing import Annotated
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, PlainSerializer
 
 MAX_SEEDS = 100_000
 MAX_SEED = 2**32 - 1
@@ -69,4 +69,4 @@ def _span(text: str) -> range:
     return range(first, last + 1)
 
 
-Seeds = Annotated[tuple[int, ...], BeforeValidator(parse_seeds)]
+Seeds = Annotated[tuple[int, ...], BeforeValidator(parse_seeds), PlainSerializer(format_seeds)]

@@ -19,7 +19,7 @@ def pytest_collection_modifyitems(items):
 def _release_templates():
     """The templates that a module's tests warm by themselves end with it. Any other is one that a run left."""
     yield
-    if shelf := sys.modules.get("dimos_policy.jobs.shelf"):
-        left = [role for thread, role in shelf._templates if thread is not threading.current_thread()]
-        shelf.release_templates()
+    if cache := sys.modules.get("dimos_policy.jobs.template_cache"):
+        left = [role for thread, role in cache._templates if thread is not threading.current_thread()]
+        cache.release_templates()
         assert left == []

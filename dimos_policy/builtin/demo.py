@@ -3,16 +3,20 @@
 import itertools
 import re
 from pathlib import Path
+from typing import Any
 
-from dimos_policy.evaluations.run import Request
-from dimos_policy.evaluations.settings import RunSettings
 from dimos_policy.store.run_directory import JOURNAL_FILE, partial_of, read_run_record
 
+DEMO: dict[str, Any] = {
+    "tasks": "lift",
+    "agent": "script",
+    "agent_settings": {"cells": Path(__file__).with_name("demo_cells.txt")},
+}
+"""Arguments of `evaluate`, for `tabletop`."""
 
-def demo_request(output: Path | None, settings: RunSettings) -> Request:
-    cells = Path(__file__).with_name("demo_cells.txt")
-    output = output or (_latest_output() if settings.resume else None) or _unused_output()
-    return Request("tabletop", output, "script", {"cells": cells}, {"tasks": "lift"}, settings)
+
+def demo_output(resume: bool) -> Path:
+    return (_latest_output() if resume else None) or _unused_output()
 
 
 def _latest_output() -> Path | None:

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from dimos_policy.cli.command import Command, with_user_paths
+from dimos_policy.cli.command import Command, as_command
 from dimos_policy.cli.terminal import open_streams
 from dimos_policy.errors import InfrastructureError, Refused
 
@@ -33,7 +33,7 @@ def build_app(command: str | None = None) -> typer.Typer:
     for group in (app, *(each.typer_instance for each in app.registered_groups if each.typer_instance)):
         for each in group.registered_commands:
             assert each.callback is not None
-            each.cls, each.callback = Command, with_user_paths(each.callback)
+            each.cls, each.callback = Command, as_command(each.callback)
     return app
 
 

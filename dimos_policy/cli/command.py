@@ -9,6 +9,7 @@ from typing import Any
 
 from typer.core import TyperCommand, TyperOption
 
+from dimos_policy.cli.terminal import stray_prints_aside
 from dimos_policy.errors import Refused
 from dimos_policy.text import user_path
 
@@ -32,8 +33,8 @@ class Command(TyperCommand):
         return super().parse_args(ctx, args)
 
 
-def with_user_paths(command: Callable[..., Any]) -> Callable[..., Any]:
-    """The same command, with each path passed through `user_path`."""
+def as_command(command: Callable[..., Any]) -> Callable[..., Any]:
+    """The same function, with each path passed through `user_path`, and stray prints kept off stdout."""
 
     def checked(value: Any) -> Any:
         if isinstance(value, list):
@@ -42,6 +43,7 @@ def with_user_paths(command: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(command)
     def run(**arguments: Any) -> Any:
-        return command(**{name: checked(value) for name, value in arguments.items()})
+        with stray_prints_aside():
+            return command(**{name: checked(value) for name, value in arguments.items()})
 
     return run

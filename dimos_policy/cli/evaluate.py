@@ -3,21 +3,20 @@
 import dataclasses
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from dimos_policy.builtin.demo import demo_request
+from dimos_policy import api
+from dimos_policy.builtin.demo import DEMO, demo_output
 from dimos_policy.cli import options
-from dimos_policy.cli.summary import run_and_print
-from dimos_policy.cli.terminal import progress_for, stray_prints_aside
-from dimos_policy.evaluations.adapters.flow import read_sample_config
-from dimos_policy.evaluations.run import Request, plan_evaluation, run_evaluation
-from dimos_policy.evaluations.settings import make_settings
-from dimos_policy.evaluations.target import list_evaluations
+from dimos_policy.cli.summary import explained, print_run
+from dimos_policy.cli.terminal import show
+from dimos_policy.evaluations.adapters.flow import SampleConfig
+from dimos_policy.evaluations.runner.target import Target, read_settings
+from dimos_policy.evaluations.target import Given, list_evaluations
 from dimos_policy.install.space import space_adapter
-from dimos_policy.progress import Progress
-from dimos_policy.review.report import add_report
+from dimos_policy.progress import progress_for
 
 
 def register(app: typer.Typer) -> None:
@@ -38,8 +37,9 @@ def demo(
     quiet: options.Quiet = False,
 ) -> None:
     """The whole loop with no key, on a scripted agent."""
-    request = demo_request(output, make_settings(workers=workers, isolation=isolation, resume=resume))
-    _carry_out(request, progress_for(quiet), as_json)
+    output = output or demo_output(resume)
+    flags = options.given(workers=workers, isolation=isolation, resume=resume, quiet=quiet)
+    _evaluate("tabletop", output, as_json, False, **DEMO, **flags)
 
 
 def run(
@@ -78,18 +78,20 @@ def run(
 ) -> None:
     """Let an agent explore each task, and score its frozen policy on held-out scenes. Or grade it on cases."""
     agent_settings, config = options.read_settings(settings)
-    request = Request(
+    _evaluate(
         target,
         output,
-        agent,
-        options.merge_agent(
+        as_json,
+        dry_run,
+        agent=agent,
+        agent_settings=options.merge_agent(
             agent_settings,
             model=model,
             thinking_level=thinking_level,
             api_key_env=api_key_env,
             base_url=base_url,
         ),
-        options.merge_config(
+        config=options.merge_config(
             config,
             tasks=task or None,
             tags=tags or None,
@@ -97,17 +99,11 @@ def run(
             repeats=repeats,
             heldout_seeds=options.read_seeds(seeds),
         ),
-        make_settings(
-            workers=workers,
-            parallel_agents=parallel_agents,
-            timeout=timeout,
-            isolation=isolation,
-            clock=clock,
-            ray=ray,
-            resume=resume,
+        **options.given(
+            workers=workers, parallel_agents=parallel_agents, timeout=timeout, isolation=isolation
         ),
+        **options.given(clock=clock, ray=ray, resume=resume, quiet=quiet),
     )
-    _carry_out(request, progress_for(quiet), as_json, dry_run)
 
 
 def space(
@@ -148,7 +144,7 @@ def space(
     quiet: options.Quiet = False,
 ) -> None:
     """Put a task of Apple's SPACE benchmark to an agent, and score it with SPACE's own code."""
-    progress, (agent_settings, config) = progress_for(quiet), options.read_settings(settings)
+    agent_settings, config = options.read_settings(settings)
     agent_settings = options.merge_agent(
         agent_settings,
         model=model,
@@ -158,33 +154,35 @@ def space(
         tools=tools,
     )
     config = options.merge_config(config, groups=groups, seed=seed, retries=retries)
-    request = Request(
-        space_adapter(task, read_sample_config(config, "option").groups, source, data, progress),
+    sample = read_settings(SampleConfig, Target(None, task, config, source="option"))
+    _evaluate(
+        space_adapter(task, sample.groups, source, data, progress_for(quiet)),
         output,
-        agent,
-        ({"tools": "python_exec"} if agent == "pi" else {}) | agent_settings,
-        config,
-        make_settings(workers=workers, parallel_agents=parallel_agents, isolation=isolation, resume=resume),
+        as_json,
+        dry_run,
+        agent=agent,
+        agent_settings=({"tools": "python_exec"} if agent == "pi" else {}) | agent_settings,
+        config=config,
+        **options.given(workers=workers, parallel_agents=parallel_agents, isolation=isolation),
+        **options.given(resume=resume, quiet=quiet),
     )
-    _carry_out(request, progress, as_json, dry_run)
 
 
 def list_(as_json: options.Json = False) -> None:
     """The installed benchmarks, suites and evaluations."""
-    with stray_prints_aside():
-        listings = list_evaluations()
+    listings = list_evaluations()
     if as_json:
-        print(json.dumps([dataclasses.asdict(each) for each in listings], indent=2))
+        show(json.dumps([dataclasses.asdict(each) for each in listings], indent=2))
         return
     width = max((len(each.name) for each in listings), default=0)
     for each in listings:
-        print(f"{each.name:<{width}}  {each.kind:<10}  {each.detail}  [{each.provider}]")
+        show(f"{each.name:<{width}}  {each.kind:<10}  {each.detail}  [{each.provider}]")
 
 
-def _carry_out(request: Request, progress: Progress, as_json: bool, dry_run: bool = False) -> None:
+def _evaluate(target: Given, output: Path, as_json: bool, dry_run: bool, **arguments: Any) -> None:
     if dry_run:
-        with stray_prints_aside():
-            plan = plan_evaluation(request, progress)
-        print(json.dumps(plan, indent=2, default=str))
-    else:
-        run_and_print(lambda: run_evaluation(request, progress, add_report), request.output, as_json)
+        show(json.dumps(api.plan(target, output, **arguments), indent=2, default=str))
+        return
+    with explained(output, as_json):
+        finished = api.evaluate(target, output, **arguments)
+    print_run(finished.record, output, as_json)

@@ -81,11 +81,16 @@ def read_settings(pairs: Sequence[str] | None) -> tuple[dict[str, Any], dict[str
 def read_config(pairs: Sequence[str] | None) -> dict[str, Any]:
     """For a command with no agent."""
     agent, config = read_settings(pairs)
-    for key in agent:
+    if key := next(iter(agent), None):
         raise Refused(
             f"--set {key} configures an agent, and this command has none. Did you mean {_EVALUATION}{key}?"
         )
     return config
+
+
+def given(**flags: Any) -> dict[str, Any]:
+    """The flags that have a value, as arguments. The function's own defaults stand for the others."""
+    return {name: value for name, value in flags.items() if value is not None}
 
 
 def merge_agent(values: dict[str, Any], **flags: Any) -> dict[str, Any]:
@@ -98,10 +103,10 @@ def merge_config(values: dict[str, Any], **flags: Any) -> dict[str, Any]:
 
 def _merge(values: dict[str, Any], flags: dict[str, Any], prefix: str) -> dict[str, Any]:
     """Flags that were given, added to the `--set` values that they are shorthand for."""
-    given = {key: value for key, value in flags.items() if value is not None}
-    for key in given.keys() & values.keys():
+    flags = given(**flags)
+    if key := next((key for key in flags if key in values), None):
         raise Refused(f"--set {prefix}{key} is also given by a flag. Keep one.")
-    return values | given
+    return values | flags
 
 
 def _value(text: str) -> Any:

@@ -8,10 +8,10 @@ from typing import Annotated
 
 import typer
 
+from dimos_policy.api import check_plugin
 from dimos_policy.cli import options
-from dimos_policy.cli.terminal import progress_for, stray_prints_aside
-from dimos_policy.evaluations.plugin_check import CheckReport, check_plugin
-from dimos_policy.evaluations.settings import make_settings
+from dimos_policy.cli.terminal import show
+from dimos_policy.evaluations.policies.plugin_check import CheckReport
 from dimos_policy.install.scaffold import write_plugin
 from dimos_policy.progress import printable
 
@@ -36,11 +36,11 @@ def new(
     folder = output or Path(name)
     files = write_plugin(name, folder)
     if as_json:
-        print(json.dumps({"name": name, "folder": str(folder), "files": files}, indent=2))
+        show(json.dumps({"name": name, "folder": str(folder), "files": files}, indent=2))
     else:
         install = shlex.join(["pip", "install", "-e", str(folder.resolve())])
-        print(f"Wrote:    {folder} ({', '.join(files)})\nInstall:  {install}")
-        print(f"Check:    dimos-policy plugin check {name}")
+        show(f"Wrote:    {folder} ({', '.join(files)})\nInstall:  {install}")
+        show(f"Check:    dimos-policy plugin check {name}")
 
 
 def check(
@@ -61,10 +61,9 @@ def check(
 ) -> None:
     """Test a benchmark's world as a careful reviewer would. Exits 1 if it breaks a rule."""
     config = options.merge_config(options.read_config(settings), heldout_seeds=options.read_seeds(seeds))
-    conditions = make_settings(workers=workers, isolation=isolation)
-    with stray_prints_aside():
-        report = check_plugin(target, task or (), config, conditions, progress_for(quiet))
-    print(report.model_dump_json(indent=2) if as_json else printable(_table(report)))
+    flags = options.given(workers=workers, isolation=isolation)
+    report = check_plugin(target, tasks=task or (), config=config, quiet=quiet, **flags)
+    show(report.model_dump_json(indent=2) if as_json else printable(_table(report)))
     if not report.passed:
         raise typer.Exit(1)
 

@@ -7,14 +7,13 @@ from typing import Annotated
 
 import typer
 
+from dimos_policy.api import freeze_file, policy_api
+from dimos_policy.api import replay as replay_policies
 from dimos_policy.cli import options
-from dimos_policy.cli.summary import run_and_print
-from dimos_policy.cli.terminal import progress_for, stray_prints_aside
+from dimos_policy.cli.summary import explained, print_run
+from dimos_policy.cli.terminal import show
 from dimos_policy.errors import Refused
-from dimos_policy.evaluations.freezing import benchmark_stub, freeze_file
-from dimos_policy.evaluations.replay import replay as replay_policies
-from dimos_policy.evaluations.settings import make_settings
-from dimos_policy.review.report import add_report
+from dimos_policy.store.artifact import load_artifact
 
 _Task = Annotated[str | None, typer.Option(metavar="NAME", help="Needed if the benchmark has several.")]
 
@@ -37,20 +36,19 @@ def freeze(
     as_json: options.Json = False,
 ) -> None:
     """Check a policy against a benchmark's API, and seal it as an artifact."""
-    config, conditions = options.read_config(settings), make_settings(isolation=isolation)
-    with stray_prints_aside():
-        artifact = freeze_file(
-            file, benchmark, task, output, data=data or (), config=config, settings=conditions
-        )
+    config, flags = options.read_config(settings), options.given(isolation=isolation)
+    artifact = load_artifact(
+        freeze_file(file, output, benchmark=benchmark, task=task, data=data or (), config=config, **flags)
+    )
     if as_json:
-        print(
+        show(
             json.dumps(
                 {"policy_sha256": artifact.sha256, **artifact.manifest.model_dump(mode="json")}, indent=2
             )
         )
     else:
         command = shlex.join(["dimos-policy", "replay", str(output), "--output", f"{output}-replay"])
-        print(f"Frozen:  {output} ({artifact.sha256[:12]})\nReplay:  {command}")
+        show(f"Frozen:  {output} ({artifact.sha256[:12]})\nReplay:  {command}")
 
 
 def replay(
@@ -81,28 +79,21 @@ def replay(
     quiet: options.Quiet = False,
 ) -> None:
     """Score frozen policies on other seeds, with no agent."""
-    chosen, config = options.read_seeds(seeds), options.read_config(settings)
-    conditions = make_settings(
-        workers=workers, timeout=timeout, isolation=isolation, clock=clock, ray=ray, resume=resume
-    )
-    progress = progress_for(quiet)
-    run_and_print(
-        lambda: replay_policies(
+    with explained(output, as_json):
+        finished = replay_policies(
             artifact,
             output,
-            chosen,
-            conditions,
-            progress,
-            allow_seen=allow_seen,
+            seeds=options.read_seeds(seeds),
             benchmark=benchmark,
             tasks=task or (),
             count_missing=count_missing,
-            config=config,
-            finish=add_report,
-        ),
-        output,
-        as_json,
-    )
+            allow_seen=allow_seen,
+            config=options.read_config(settings),
+            **options.given(workers=workers, timeout=timeout, isolation=isolation, clock=clock, ray=ray),
+            resume=resume,
+            quiet=quiet,
+        )
+    print_run(finished.record, output, as_json)
 
 
 def api(
@@ -117,6 +108,5 @@ def api(
     """Print the typed stub of what a policy may call."""
     if target and benchmark:
         raise Refused("The benchmark is named twice. Keep one.")
-    with stray_prints_aside():
-        stub = benchmark_stub(target or benchmark or "tabletop", task, options.read_config(settings))
-    print(json.dumps({"stub": stub}) if as_json else stub.rstrip())
+    stub = policy_api(target or benchmark or "tabletop", task=task, config=options.read_config(settings))
+    show(json.dumps({"stub": stub}) if as_json else stub.rstrip())

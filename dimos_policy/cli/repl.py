@@ -9,8 +9,9 @@ from typing import Annotated, NoReturn
 
 import typer
 
+from dimos_policy.agents.external.background import BackgroundRun, Reply
+from dimos_policy.cli.terminal import show
 from dimos_policy.errors import Refused
-from dimos_policy.evaluations.background import BackgroundRun, Reply
 from dimos_policy.progress import printable
 from dimos_policy.text import read_text
 
@@ -119,7 +120,7 @@ def finish(
         return
     if wait and not run.blind:
         summary, record = run.result()
-        print(record if as_json else summary)
+        show(record if as_json else summary)
         return
     if not run.running:
         run.result()
@@ -135,7 +136,7 @@ def stop(output: Run) -> None:
     was_running = run.running
     run.interrupt()
     run.wait()
-    print("Stopped." if was_running else "The run had already ended.")
+    show("Stopped." if was_running else "The run had already ended.")
 
 
 def _read_cell(code: str | None, file: Path | None) -> str:
@@ -185,4 +186,4 @@ def _refuse_as_over(run: BackgroundRun) -> NoReturn:
 
 
 def _show(reply: Reply, as_json: bool) -> None:
-    print(json.dumps(dataclasses.asdict(reply), indent=2) if as_json else printable(reply.text))
+    show(json.dumps(dataclasses.asdict(reply), indent=2) if as_json else printable(reply.text))

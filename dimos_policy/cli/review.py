@@ -2,18 +2,17 @@
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, cast
 
 import typer
 
+from dimos_policy import api
 from dimos_policy.cli import options
-from dimos_policy.cli.terminal import progress_for, stray_prints_aside
+from dimos_policy.cli.terminal import show
 from dimos_policy.errors import Refused, unknown
-from dimos_policy.evaluations.settings import make_settings
 from dimos_policy.progress import printable
-from dimos_policy.review.export import FORMATS, export_table
-from dimos_policy.review.report import check_destination, save, write_report
-from dimos_policy.review.run import load_run
+from dimos_policy.review.export import FORMATS
+from dimos_policy.review.page.report import check_destination, save
 from dimos_policy.review.wording import REPORT_FILE
 
 _Run = Annotated[Path, typer.Argument(help="A run directory.")]
@@ -52,29 +51,29 @@ def report(
     form = form or _SUFFIXES.get(output.suffix.lower() if output else "", "html")
     if form not in ("html", *FORMATS):
         raise unknown("format", form, ("html", *FORMATS))
-    opened = load_run(run)
     if form == "html":
-        with stray_prints_aside():
-            path, problems = write_report(
-                opened,
-                output,
-                make_settings(workers=workers),
-                progress_for(quiet),
-                videos=video or (),
-                default_videos=not no_videos,
-                benchmark=benchmark,
-            )
-        print(json.dumps({"report": str(path), "problems": problems}) if as_json else f"Report:  {path}")
+        problems: list[str] = []
+        path = api.report(
+            run,
+            output,
+            videos=video or (),
+            default_videos=not no_videos,
+            benchmark=benchmark,
+            workers=workers,
+            quiet=quiet,
+            on_problem=problems.append,
+        )
+        show(json.dumps({"report": str(path), "problems": problems}) if as_json else f"Report:  {path}")
         raise typer.Exit(1 if video and problems else 0)
     if video or (output and output.name == REPORT_FILE):
         raise Refused(f"--format {form} gives a table, so it takes no --video and is no {REPORT_FILE}.")
-    table = export_table(opened, form)
+    table = api.export(run, cast(Any, form))
     if output is not None:
-        save(check_destination(opened, output), table.encode("utf-8", "replace"))
+        save(check_destination(api.load_run(run), output), table.encode("utf-8", "replace"))
     if as_json:
-        print(json.dumps({"format": form, "table": table}))
+        show(json.dumps({"format": form, "table": table}))
     else:
-        print(printable(table).rstrip("\n") if output is None else f"Table:   {output}")
+        show(printable(table).rstrip("\n") if output is None else f"Table:   {output}")
 
 
 def verify(
@@ -88,18 +87,13 @@ def verify(
     quiet: options.Quiet = False,
 ) -> None:
     """Check a run's digests and totals, and simulate its action logs again. Exit 1 if it does not hold."""
-    from dimos_policy.review.verify import verify_run
-
-    settings = make_settings(workers=workers, isolation=isolation, ray=ray)
-    with stray_prints_aside():
-        result = verify_run(run, settings, progress_for(quiet), rerun=rerun, benchmark=benchmark)
-    print(result.model_dump_json(indent=2) if as_json else printable(result))
+    flags = options.given(workers=workers, isolation=isolation, ray=ray)
+    result = api.verify(run, rerun=rerun, benchmark=benchmark, quiet=quiet, **flags)
+    show(result.model_dump_json(indent=2) if as_json else printable(result))
     raise typer.Exit(0 if result.ok else 1)
 
 
 def compare(a: _Run, b: _Run, as_json: options.Json = False) -> None:
     """Is B better than A? Episodes are paired by task and seed, and cases by their id."""
-    from dimos_policy.review.compare import compare_runs
-
-    result = compare_runs(load_run(a), load_run(b))
-    print(result.model_dump_json(indent=2) if as_json else printable(result))
+    result = api.compare(a, b)
+    show(result.model_dump_json(indent=2) if as_json else printable(result))

@@ -2,40 +2,56 @@
 
 import shlex
 import sys
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import typer
 
-from dimos_policy.cli.terminal import stray_prints_aside
+from dimos_policy.cli.terminal import show
+from dimos_policy.errors import RunFailed
 from dimos_policy.evaluations.adapters.records import BENCHMARK_FOLDER, MANIFEST_FILE, Manifest
-from dimos_policy.evaluations.settings import RunSettings
+from dimos_policy.evaluations.runner.settings import RunSettings
 from dimos_policy.progress import printable
-from dimos_policy.review.wording import REPORT_FILE, scene_marks, uncertainty_lines
-from dimos_policy.seeds import parse_seeds
+from dimos_policy.review.wording import (
+    REPORT_FILE,
+    agent_name,
+    marks,
+    percent,
+    span,
+    uncertainty_lines,
+)
 from dimos_policy.store.files import read_record
 from dimos_policy.store.records import AGENT_MARKS, RunRecord, TaskScore
 from dimos_policy.store.results import RESULT_FILE, QuestionResult, SuiteSummary
-from dimos_policy.store.run_directory import partial_of
+from dimos_policy.store.run_directory import RUN_FILE, partial_of
+from dimos_policy.store.specification import benchmark_specification
 
 
-def run_and_print(run: Callable[[], RunRecord], output: Path, as_json: bool) -> None:
+@contextmanager
+def explained(output: Path, as_json: bool) -> Iterator[None]:
+    """Around a run. If it fails or is interrupted, this says what is left of it, and exits."""
     try:
-        with stray_prints_aside():
-            record = run()
+        yield
+    except RunFailed as failure:
+        print_run(failure.record, output, as_json)
     except KeyboardInterrupt:
         partial = partial_of(output.resolve())
         kept = f" Finished work is in {partial.name}; the same command with --resume continues it."
         print(f"Interrupted.{kept if partial.exists() else ''}", file=sys.stderr)
         raise typer.Exit(130) from None
+
+
+def print_run(record: RunRecord, output: Path, as_json: bool) -> None:
+    """Exits 1 if the run failed."""
     if record.kind == "case":
         result = read_record(output / RESULT_FILE, QuestionResult, "result")
-        print(result.model_dump_json(indent=2) if as_json else printable(_question(result, record, output)))
+        show(result.model_dump_json(indent=2) if as_json else printable(_question(result, record, output)))
         if result.infra_error:
             print(printable(f"The run failed. {result.infra_error}"), file=sys.stderr)
             raise typer.Exit(1)
         return
-    print(record.model_dump_json(indent=2) if as_json else printable(summarise(record, output)))
+    show(record.model_dump_json(indent=2) if as_json else printable(summarise(record, output)))
     if record.status != "completed":
         advice = "Once that is put right, the same command with --resume redoes only what was lost."
         print(printable(f"The run failed. {record.error}\n{advice}"), file=sys.stderr)
@@ -56,14 +72,9 @@ def summarise(record: RunRecord, output: Path) -> str:
         lines += [*_suite(SuiteSummary.model_validate(record.report)), ""]
     elif record.report is not None:
         lines += [f"{item['label']}: {item['value']}" for item in record.report["summary"]] + [""]
-    if record.protocol is not None and not record.protocol.official:
-        lines.append(f"OFF-PROTOCOL: {'; '.join(record.protocol.departures)}")
-    scenes = scene_marks(record.solved_at_start, record.repeated_scenes)
-    lines += [f"{mark.label.upper()}: {mark.detail}" for mark in scenes]
-    if (record.agent or {}).get("unconfined"):
-        lines.append("UNCONFINED AGENT: its own code ran outside the sandbox, and could read the scorer.")
-    if record.isolation != "sandbox":
-        lines.append("NOT SANDBOXED: agent-written code ran with --isolation process.")
+    # The other marks stand in the agent's line, or in the error.
+    own = (f"{record.status} run", "scripted", "external agent")
+    lines += [f"{mark.label.upper()}: {mark.detail}" for mark in marks(record) if mark.label not in own]
     lines += [f"Drift:   {line}" for line in record.drift]
     if record.agent is not None:
         lines.append(f"Agent:   {_agent(record)}")
@@ -105,9 +116,11 @@ def _suite(summary: SuiteSummary) -> list[str]:
     beside = "".join(f"; {name}: {count}" for name, count in counts.items() if count)
     if summary.pass_rate is None or summary.ci95 is None:
         return [f"{summary.suite}  no score: {summary.cases} of {summary.planned} cases ran{beside}"]
-    rate = f"{summary.passed}/{summary.cases - summary.ungraded} = {summary.pass_rate:.1%} passed"
-    interval = f"(95% interval {summary.ci95[0]:.1%} to {summary.ci95[1]:.1%})"
-    return [f"{summary.suite}  {rate}  {interval}{beside}", f"Mean score: {summary.mean_score:.3f}"]
+    rate = f"{summary.passed}/{summary.cases - summary.ungraded} = {percent(summary.pass_rate)} passed"
+    return [
+        f"{summary.suite}  {rate}  (95% interval {span(summary.ci95)}){beside}",
+        f"Mean score: {summary.mean_score:.3f}",
+    ]
 
 
 def _score(score: TaskScore) -> str:
@@ -119,8 +132,8 @@ def _score(score: TaskScore) -> str:
         "infrastructure errors": score.infrastructure_errors,
     }
     beside = "".join(f"; {name}: {count}" for name, count in counts.items() if count)
-    rate = f"{score.successes}/{score.episodes} = {score.success_rate:.1%}"
-    return f"{rate}  (95% interval {score.ci95[0]:.1%} to {score.ci95[1]:.1%}){beside}"
+    rate = f"{score.successes}/{score.episodes} = {percent(score.success_rate)}"
+    return f"{rate}  (95% interval {span(score.ci95)}){beside}"
 
 
 def _agent(record: RunRecord) -> str:
@@ -132,7 +145,7 @@ def _agent(record: RunRecord) -> str:
     if agent.get("external"):
         declared = f", declared as {agent['model']}" if agent.get("model") else ""
         return f"external{declared} (not confined, and its cost is not known)"
-    name = ", ".join(str(agent[key]) for key in ("name", "model", "thinking_level") if agent.get(key))
+    name = agent_name(agent)
     name += f", served at {agent['base_url']}" if agent.get("base_url") else ""
     return name if record.kind == "replay" else f"{name}; ${record.cost.cost_usd:.2f}"
 
@@ -140,19 +153,14 @@ def _agent(record: RunRecord) -> str:
 def _replay_command(record: RunRecord, output: Path) -> str | None:
     if not any(each.sha256 for each in record.policies) or not all(each.explored for each in record.policies):
         return None
-    config = record.specification["evaluation"]["config"]
-    texts = (
-        record.specification.get("seeds"),
-        config.get("heldout_seeds"),
-        config.get("debug_seeds", "1000-1004"),
-    )
-    used = {seed for text in texts if text for seed in parse_seeds(text)}
+    specification = benchmark_specification(record, output / RUN_FILE)
+    used = {*specification.scored_seeds, *(specification.config.debug_seeds or range(1000, 1005))}
     first = next(start for start in range(100, 2**32, 100) if used.isdisjoint(range(start, start + 100)))
     flags = [
         part
         for name in ("isolation", "timeout", "clock")
-        if record.specification[name] != RunSettings.model_fields[name].default
-        for part in (f"--{name}", str(record.specification[name]))
+        if getattr(specification, name) != RunSettings.model_fields[name].default
+        for part in (f"--{name}", str(getattr(specification, name)))
     ]
     seeds, into = f"{first}-{first + 99}", f"{output}-replay"
     return shlex.join(["dimos-policy", "replay", str(output), "--seeds", seeds, "--output", into, *flags])

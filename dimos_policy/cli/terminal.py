@@ -1,34 +1,17 @@
-"""The standard streams, and what goes to stderr: progress, as bars or plain lines, and what plugins print."""
+"""The standard streams. A result goes to stdout, and all else to stderr."""
 
 import errno
 import io
 import os
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, redirect_stdout
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from contextvars import ContextVar
+from typing import Any, TextIO
 
 from dimos_policy.errors import InfrastructureError
-from dimos_policy.progress import LineProgress, Progress
 
-
-class _Bars(LineProgress):
-    @contextmanager
-    def bar(self, label: str, total: int, done: int = 0) -> Iterator[Callable[[], None]]:
-        if total <= 1:
-            yield lambda: None
-            return
-        from rich import console, progress
-
-        columns = (
-            progress.BarColumn(),
-            progress.MofNCompleteColumn(),
-            progress.TimeRemainingColumn(compact=True, elapsed_when_finished=True),
-        )
-        screen = console.Console(stderr=True)
-        with progress.Progress(label, *columns, console=screen, redirect_stdout=False) as bars:
-            task = bars.add_task(label, total=total, completed=done)
-            yield lambda: bars.advance(task)
+_results: ContextVar[TextIO] = ContextVar("results")
 
 
 class _Outlet(io.FileIO):
@@ -59,12 +42,17 @@ def _stream(descriptor: int, encoding: str | None) -> io.TextIOWrapper:
     return io.TextIOWrapper(buffer, encoding, "backslashreplace", line_buffering=True)
 
 
-def progress_for(quiet: bool) -> Progress:
-    if quiet:
-        return Progress()
-    return _Bars() if sys.stderr.isatty() else LineProgress()
+@contextmanager
+def stray_prints_aside() -> Iterator[None]:
+    """Around every command. Stdout holds what is given to `show`, and a plugin's prints go to stderr."""
+    token = _results.set(sys.stdout)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        _results.reset(token)
 
 
-def stray_prints_aside() -> AbstractContextManager[object]:
-    """Around any work that runs a plugin's code, since stdout holds the result alone."""
-    return redirect_stdout(sys.stderr)
+def show(result: object) -> None:
+    """Print a command's result."""
+    print(result, file=_results.get())

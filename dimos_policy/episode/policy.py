@@ -15,8 +15,8 @@ from dimos_policy.episode.scratch import over_quota
 from dimos_policy.episode.stage import Report, Stage
 from dimos_policy.errors import InfrastructureError, ResourceShortage
 from dimos_policy.jobs.resources import oom_kills, usable_memory
-from dimos_policy.jobs.shelf import warm
 from dimos_policy.jobs.template import Child, Template, read_output
+from dimos_policy.jobs.template_cache import warm
 from dimos_policy.store.artifact import Artifact
 from dimos_runtime.client.trial import Status
 from dimos_runtime.guest.confinement import MAX_MEMORY_BYTES

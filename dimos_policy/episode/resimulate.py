@@ -7,6 +7,8 @@ from dimos_policy.episode.task import Task
 from dimos_policy.episode.world import WorldProcess, open_world
 from dimos_policy.jobs.job import JobResult
 from dimos_policy.store.action_log import ActionLog
+from dimos_runtime import Frame, WorldSpec
+from dimos_runtime.blueprint.link import Readings
 from dimos_runtime.client.trial import SNAPSHOTS_FILE
 from dimos_runtime.memory.writer import MemoryWriter
 
@@ -21,7 +23,7 @@ def play(world: WorldProcess, log: ActionLog) -> Iterator[int]:
             return
 
 
-def take_snapshots(task: Task, seed: int, log: ActionLog, ticks: Sequence[int]) -> JobResult:
+def take_snapshots(task: Task, seed: int, log: ActionLog, ticks: Sequence[int]) -> JobResult[None]:
     """Every camera at these ticks, as a Memory2 file."""
     with temporary_folder() as folder, open_world(task, seed) as world:
         writer = MemoryWriter(folder / SNAPSHOTS_FILE)
@@ -33,8 +35,8 @@ def take_snapshots(task: Task, seed: int, log: ActionLog, ticks: Sequence[int]) 
         return JobResult(None, {SNAPSHOTS_FILE: (folder / SNAPSHOTS_FILE).read_bytes()})
 
 
-def first_look(task: Task, seed: int) -> JobResult:
-    """The row is the spec, the readings and each camera's frame, just after the reset."""
+def first_look(task: Task, seed: int) -> JobResult[tuple[WorldSpec, Readings, dict[str, Frame]]]:
+    """The spec, the readings and each camera's frame, just after the reset."""
     with open_world(task, seed) as world:
         frames = {camera: world.ask("render", camera) for camera in world.spec.cameras}
         return JobResult((world.spec, world.ask("sense")[2], frames))

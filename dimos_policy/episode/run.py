@@ -12,12 +12,15 @@ from dimos_policy.jobs.template import read_output
 from dimos_policy.store.action_log import ACTION_LOG
 from dimos_policy.store.artifact import Artifact
 from dimos_policy.store.files import sha256
+from dimos_policy.store.records import EpisodeOutcome
 from dimos_runtime.client.trial import LOG_FILE, MEMORY_FILE
 from dimos_runtime.wire.clock import awake
 
 
-def run_episode(artifact: Artifact, task: Task, seed: int, sandbox: Sandbox, timeout_s: float) -> JobResult:
-    """The row holds the measured fields of an `EpisodeRow`. Raises `InfrastructureError`."""
+def run_episode(
+    artifact: Artifact, task: Task, seed: int, sandbox: Sandbox, timeout_s: float
+) -> JobResult[EpisodeOutcome]:
+    """The outcome, with the action log, the log and the recording as files. Raises `InfrastructureError`."""
     began = awake()
     template = policy_template(artifact, sandbox)
     with temporary_folder() as folder, open_stage(task, seed, folder / MEMORY_FILE, timeout_s) as stage:
@@ -29,19 +32,6 @@ def run_episode(artifact: Artifact, task: Task, seed: int, sandbox: Sandbox, tim
         steps, actions = len(verdict.log.actions), verdict.log.dump()
         departures = [*stage.world.spec.provenance.get("departures", ()), *clock_departures(task.clock)]
         unproven = SOLVED_AT_START if verdict.solved_at_start else None
-        row = {
-            "status": fault[0] if fault else "completed",
-            "success": success,
-            "solved_at_start": verdict.solved_at_start,
-            "reward": verdict.reward,
-            "steps": steps,
-            "missed_ticks": verdict.missed_ticks,
-            "error": fault[1].replace(str(folder), "") if fault else unproven,
-            "initial_state_sha256": stage.world.initial_state_sha256,
-            "final_state_sha256": verdict.final_state_sha256,
-            "actions_sha256": sha256(actions),
-            "departures": [str(each) for each in departures],
-        }
         ending = _ending(policy, fault, verdict, steps, stage.world.spec.horizon)
         if verdict.missed_ticks:
             ending += f" {verdict.missed_ticks} ticks passed while the policy was thinking."
@@ -50,7 +40,21 @@ def run_episode(artifact: Artifact, task: Task, seed: int, sandbox: Sandbox, tim
         )
         files = {ACTION_LOG: actions, LOG_FILE: log, MEMORY_FILE: stage.memory_path.read_bytes()}
         printed = read_output(stage.world.process.output, 4096)
-    return JobResult(row | {"duration_seconds": round(awake() - began, 4)}, files, printed)
+    outcome = EpisodeOutcome(
+        status=fault[0] if fault else "completed",
+        success=success,
+        solved_at_start=verdict.solved_at_start,
+        reward=verdict.reward,
+        steps=steps,
+        missed_ticks=verdict.missed_ticks,
+        error=fault[1].replace(str(folder), "") if fault else unproven,
+        initial_state_sha256=verdict.initial_state_sha256,
+        final_state_sha256=verdict.final_state_sha256,
+        actions_sha256=sha256(actions),
+        departures=tuple(map(str, departures)),
+        duration_seconds=round(awake() - began, 4),
+    )
+    return JobResult(outcome, files, printed)
 
 
 def clock_departures(clock: str) -> list[str]:

@@ -21,8 +21,8 @@ from dimos_policy.episode.rules import (
 from dimos_policy.episode.task import Task
 from dimos_policy.episode.world import Verdict, WorldProcess, open_world
 from dimos_policy.errors import InfrastructureError
-from dimos_policy.jobs.shelf import warm
 from dimos_policy.jobs.template import Child, read_output
+from dimos_policy.jobs.template_cache import warm
 from dimos_runtime.blueprint.ending import Reason
 from dimos_runtime.client.app import Dimos
 from dimos_runtime.client.connection import Connection

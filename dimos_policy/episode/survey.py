@@ -9,8 +9,8 @@ from dimos_policy.episode.task import Task
 from dimos_policy.episode.world import SeedRefused, open_world
 from dimos_policy.errors import InfrastructureError, Refused
 from dimos_policy.jobs.job import JobResult
-from dimos_policy.jobs.shelf import warm
 from dimos_policy.jobs.template import Template, WarmingFailed
+from dimos_policy.jobs.template_cache import warm
 from dimos_runtime.wire.spec import WorldSpec
 
 DIGESTS, DIGEST_VERSION = "digests", "2"
@@ -35,8 +35,8 @@ class Survey:
     """Of a plugin's world and blueprint, as format 1.0 took them, to compare with what it stored."""
 
 
-def survey(task: Task, seeds: Sequence[int]) -> JobResult:
-    """The row is a `Survey`. Raises `Refused` if the world or the blueprint cannot be built."""
+def survey(task: Task, seeds: Sequence[int]) -> JobResult[Survey]:
+    """Raises `Refused` if the world or the blueprint cannot be built."""
     blueprint, world = warm(task.blueprint_recipe()), warm(task.world_recipe())
     described = _description(world, task, task.world.target)
     spec: WorldSpec = described["spec"]

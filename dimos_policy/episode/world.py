@@ -9,8 +9,8 @@ from typing import Any
 
 from dimos_policy.episode.task import Task
 from dimos_policy.errors import InfrastructureError
-from dimos_policy.jobs.shelf import warm
 from dimos_policy.jobs.template import Child, read_output
+from dimos_policy.jobs.template_cache import warm
 from dimos_policy.store.action_log import ActionLog
 from dimos_runtime.wire.channel import Channel
 from dimos_runtime.wire.errors import Closed, Malformed

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal
 
-from dimos_policy.evaluations.evaluation import (
+from dimos_policy.evaluations.custom.evaluation import (
     ArtifactReference,
     Evaluation,
     EvaluationContext,
@@ -14,7 +14,7 @@ from dimos_policy.evaluations.evaluation import (
     PolicyExecution,
     SummaryItem,
 )
-from dimos_policy.evaluations.evaluation import Runtime as CodePolicyRuntime
+from dimos_policy.evaluations.custom.evaluation import Runtime as CodePolicyRuntime
 from dimos_policy.store.records import Record
 from dimos_runtime import TrialOutcome, TrialRun
 

@@ -4,10 +4,11 @@ import importlib.metadata
 import os
 import re
 import sys
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from types import ModuleType
+from typing import Any, cast
 
 from pydantic import ValidationError
 
@@ -15,30 +16,23 @@ from dimos_policy.episode.sandbox import ENTRY_POINTS
 from dimos_policy.episode.source import find_top_level
 from dimos_policy.errors import InfrastructureError, Refused, choose_from, invalid, unknown
 from dimos_policy.evaluations.adapters.adapter import BenchmarkAdapter
-from dimos_policy.evaluations.benchmark import Benchmark, task_names
 from dimos_policy.evaluations.cases.case import EvalCase, Suite
 from dimos_policy.evaluations.cases.case_file import SingleCase, is_case_file, read_case
-from dimos_policy.evaluations.evaluation import Evaluation
-from dimos_policy.evaluations.importing import guarded, load_attribute, load_module
+from dimos_policy.evaluations.custom.evaluation import Evaluation
+from dimos_policy.evaluations.policies.benchmark import Benchmark, task_names
+from dimos_policy.evaluations.runner.target import Target
+from dimos_policy.importing import guarded, is_file_target, load_attribute, load_module
 from dimos_policy.store.files import check_version
 from dimos_policy.store.records import Record
+from dimos_policy.store.specification import NamedTarget
 from dimos_policy.text import read_json, user_path
 
 MAX_SPEC_BYTES = 1 << 20
 _SUITE = "SUITE"
 
 Subject = Benchmark | Evaluation | Suite | BenchmarkAdapter
-
-
-@dataclass(frozen=True)
-class Target:
-    subject: Subject | SingleCase
-    reference: str
-    """What resolves to the subject, from the current folder."""
-    config: dict[str, Any] = field(default_factory=dict)
-    source: str = "evaluation"
-    """What to call the configuration in a message."""
-    folder: Path = field(default_factory=Path.cwd)
+Given = str | os.PathLike[str] | Benchmark | Evaluation | BenchmarkAdapter | Sequence[EvalCase]
+"""A target as its user gives it: by name, or as the object."""
 
 
 @dataclass(frozen=True)
@@ -49,23 +43,24 @@ class Listing:
     detail: str
 
 
-class _Reference(Record):
-    name: str
-    config: dict[str, Any] = {}
-
-
 class _Spec(Record):
     schema_version: str = "1.0"
-    evaluation: _Reference
+    evaluation: NamedTarget
 
 
-def resolve(target: str | BenchmarkAdapter) -> Target:
+def resolve(target: Given, config: Mapping[str, Any] | None = None) -> Target[Subject | SingleCase]:
+    """`config` is laid over that of a `spec.json`."""
+    config = config or {}
     if isinstance(target, BenchmarkAdapter):
-        return Target(target, target.name, source="option")
+        return Target(target, target.name, config, source="option")
+    if not isinstance(target, str | os.PathLike):
+        reference = _reference_to(target)
+        return Target(_subject(reference, lambda: target, _home_of(target)[0]), reference, config)
+    target = os.fspath(target)
     expanded = user_path(target)
     target = str(expanded) if target.startswith("~") else target
     if not target.lower().endswith(".json"):
-        return Target(_load(target), target)
+        return Target(_load(target), target, config)
     path = Path(target)
     data = read_json(path, what="specification", max_bytes=MAX_SPEC_BYTES)
     if not isinstance(data, dict):
@@ -74,25 +69,48 @@ def resolve(target: str | BenchmarkAdapter) -> Target:
         )
     check_version(path, {"schema_version": "1.0", **data}, "1.0")
     if is_case_file(data):
-        return Target(read_case(path, data), target)
+        return Target(read_case(path, data), target, config)
     try:
         named = _Spec.model_validate(data).evaluation
     except ValidationError as error:
         raise invalid(str(path), error, _Spec.model_fields) from None
     reference = os.path.join(path.parent, named.name) if is_file_target(named.name) else named.name
     subject = _load(reference, path.parent)
-    return Target(subject, reference, named.config, f"{path}: evaluation.config", path.parent.resolve())
+    return Target(
+        subject, reference, config, named.config, f"{path}: evaluation.config", path.parent.resolve()
+    )
 
 
-def resolve_benchmark(target: str) -> tuple[Benchmark, Target]:
-    resolved = resolve(target)
+def resolve_benchmark(target: Given, config: Mapping[str, Any] | None = None) -> Target[Benchmark]:
+    resolved = resolve(target, config)
     if not isinstance(resolved.subject, Benchmark):
-        raise Refused(f"{target} is not a Benchmark, so it has no world to run a policy on.")
-    return resolved.subject, resolved
+        raise Refused(f"{resolved.reference} is not a Benchmark, so it has no world to run a policy on.")
+    return cast(Target[Benchmark], resolved)
 
 
-def is_file_target(reference: str) -> bool:
-    return (reference.rpartition(":")[0] or reference).endswith(".py")
+def _reference_to(subject: object) -> str:
+    """How a later command can load the object again. If none could, it is only a label."""
+    module, attribute = _home_of(subject)
+    for entry in importlib.metadata.entry_points(group=ENTRY_POINTS):
+        if getattr(sys.modules.get(entry.module), entry.attr or "", None) is subject:
+            return entry.name
+    # To load a script would be to run it again.
+    if module in ("", "__main__"):
+        return f"{getattr(subject, 'name', 'cases')} (an object)"
+    file = str(sys.modules[module].__file__)
+    is_package = "." in module or file.endswith("__init__.py")
+    return f"{module if is_package else os.path.relpath(file)}:{attribute}"
+
+
+def _home_of(subject: object) -> tuple[str, str]:
+    """The names of the first module that holds the object, and of its attribute. Both are empty if none does."""
+    # A module takes its place in the list once it has run, so one that defines comes before those that import.
+    for name, module in list(sys.modules.items()):
+        if name != "__main__" and isinstance(module, ModuleType) and vars(module).get("__file__"):
+            for attribute, value in list(vars(module).items()):
+                if value is subject:
+                    return name, attribute
+    return "", ""
 
 
 def list_evaluations() -> list[Listing]:

@@ -8,9 +8,8 @@ from typing import Any
 from dimos_policy.episode.sandbox import Sandbox
 from dimos_policy.store.artifact import Artifact, Origin
 from dimos_policy.store.records import task_folder
+from dimos_policy.store.specification import MAX_TRIALS
 from dimos_runtime import Frame, TrialRun
-
-MAX_TRIALS = 5
 
 
 @dataclass(frozen=True)

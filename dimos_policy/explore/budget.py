@@ -12,8 +12,9 @@ from dimos_policy.freeze.seal import seal
 from dimos_policy.jobs.job import Job
 from dimos_policy.jobs.pool import Pool
 from dimos_policy.store.artifact import Artifact, load_artifact
+from dimos_policy.store.entries import CHOSEN_TRIAL, GRANT, TRIAL, TRIAL_LOST, StoredTrial
 from dimos_policy.store.run_directory import RunDirectory
-from dimos_runtime import TrialOutcome, TrialRun
+from dimos_runtime import TrialRun
 from dimos_runtime.wire.errors import Malformed
 
 _PATHS = ("log_path", "memory_path")
@@ -30,7 +31,7 @@ class TrialBudget:
 
     @property
     def used(self) -> int:
-        return len(self._run.journal.all("grant", self._assignment.key))
+        return len(self._run.journal.all(GRANT, self._assignment.key))
 
     @property
     def left(self) -> int:
@@ -39,7 +40,7 @@ class TrialBudget:
     @property
     def chosen(self) -> int | None:
         """The number of the trial whose policy is to be frozen."""
-        return self._run.journal.get("choice", self._assignment.key) or self.used or None
+        return self._run.journal.get(CHOSEN_TRIAL, self._assignment.key) or self.used or None
 
     def artifact(self, number: int) -> Artifact:
         return load_artifact(self._folder / "submissions" / str(number))
@@ -48,32 +49,32 @@ class TrialBudget:
         """Every granted trial. One that a crash cut short is run now."""
         return [self._trial(number) for number in range(1, self.used + 1)]
 
-    def shelved(self, shelf: Path) -> list[dict[str, Any]]:
-        """The trials as the REPL sees them: copies on its read-only shelf."""
-        return [_shelve(trial, number, shelf) for number, trial in enumerate(self.trials(), 1)]
+    def copies_for_repl(self, read_only: Path) -> list[dict[str, Any]]:
+        """The trials as the REPL sees them: copies in its read-only folder."""
+        return [_copy_for_repl(trial, number, read_only) for number, trial in enumerate(self.trials(), 1)]
 
-    def answer(self, request: Any, shelf: Path) -> list[Any]:
+    def answer(self, request: Any, read_only: Path) -> list[Any]:
         """Serve one request of the kernel's: its number, why it was refused, and the result."""
         try:
             match request:
                 case [int(number), "submit", dict(files)] if all(
                     isinstance(name, str) and isinstance(data, bytes) for name, data in files.items()
                 ):
-                    return [number, None, self._submit(files, shelf)]
+                    return [number, None, self._submit(files, read_only)]
                 case [int(number), "freeze", str(run_id)]:
                     return [number, None, self._choose(run_id)]
         except Refused as refusal:
             return [request[0], str(refusal), None]
         raise Malformed("not a request")
 
-    def _submit(self, files: dict[str, bytes], shelf: Path) -> list[Any]:
+    def _submit(self, files: dict[str, bytes], read_only: Path) -> list[Any]:
         assignment, most = self._assignment, self._assignment.max_trials
         if self._earlier and self.artifact(self._earlier[0]).files == files:
             number = self._earlier.pop(0)
             note = (
                 f"This is trial {number}, from before the interruption. No trial was spent; {self.left} left."
             )
-            return [_shelve(self._trial(number), number, shelf), note]
+            return [_copy_for_repl(self._trial(number), number, read_only), note]
         self._earlier.clear()
         if self.left <= 0:
             raise Refused(
@@ -82,45 +83,41 @@ class TrialBudget:
             )
         work = partial(seal, files, assignment.origin, assignment.api, assignment.sandbox)
         try:
-            artifact: Artifact = self._pool.run_one(Job("seal", work, assignment.affinity)).require().row
+            artifact = self._pool.run_one(Job("seal", work, assignment.affinity)).require().value
         except Refused as refusal:
             raise Refused(f"{refusal}\nNo trial was spent.") from None
         number = self.used + 1
         folder = self._folder / "submissions" / str(number)
         shutil.rmtree(folder, ignore_errors=True)
         artifact.save(folder)
-        self._run.journal.add("grant", f"{assignment.key}{number}", artifact.sha256)
+        self._run.journal.add(GRANT, f"{assignment.key}{number}", artifact.sha256)
         trial = self._trial(number)
         note = f"Trial {number} of {most} {'succeeded' if trial.outcome.success else 'failed'}; {self.left} left."
         if self.chosen != number:
             note += f" Trial {self.chosen} is still the one to be scored; freeze_policy(trial) changes that."
-        return [_shelve(trial, number, shelf), note]
+        return [_copy_for_repl(trial, number, read_only), note]
 
     def _choose(self, run_id: str) -> str:
         for number, trial in enumerate(self.trials(), 1):
             if trial.run_id == run_id:
-                self._run.journal.add("choice", self._assignment.key, number)
+                self._run.journal.add(CHOSEN_TRIAL, self._assignment.key, number)
                 return f"The policy of trial {number} will be scored."
         raise Refused(f"{run_id!r:.80} is not one of this exploration's trials.")
 
     def _trial(self, number: int) -> TrialRun:
         key, folder = f"{self._assignment.key}{number}", self._folder / "trials" / str(number)
-        if self._run.journal.get("trial", key) is None:
+        if (stored := self._run.journal.get(TRIAL, key)) is None:
             folder.mkdir(parents=True, exist_ok=True)
             trial = self._assignment.run_trial(self.artifact(number), number, folder)
             # Lost again after a resume, it counts as spent: otherwise this exploration could never end.
-            if trial.outcome.status == "infrastructure_error" and not self._run.journal.get("lost", key):
-                self._run.journal.add("lost", key, True)
+            if trial.outcome.status == "infrastructure_error" and not self._run.journal.get(TRIAL_LOST, key):
+                self._run.journal.add(TRIAL_LOST, key, True)
                 raise InfrastructureError(f"Debug trial {number} was lost: {trial.outcome.error}")
-            stored = {
-                "run_id": trial.run_id,
-                "outcome": dataclasses.asdict(trial.outcome),
-                **_gather(trial, folder),
-            }
-            self._run.journal.add("trial", key, stored)
-        stored = self._run.journal.get("trial", key)
-        paths = (folder / stored[name] for name in _PATHS)
-        return TrialRun(stored["run_id"], TrialOutcome(**stored["outcome"]), folder, *paths)
+            stored = StoredTrial(run_id=trial.run_id, outcome=trial.outcome, **_gather(trial, folder))
+            self._run.journal.add(TRIAL, key, stored)
+        return TrialRun(
+            stored.run_id, stored.outcome, folder, folder / stored.log_path, folder / stored.memory_path
+        )
 
 
 def _gather(trial: TrialRun, folder: Path) -> dict[str, str]:
@@ -137,8 +134,8 @@ def _gather(trial: TrialRun, folder: Path) -> dict[str, str]:
     return names
 
 
-def _shelve(trial: TrialRun, number: int, shelf: Path) -> dict[str, Any]:
-    copy = shelf / f"trial-{number}"
+def _copy_for_repl(trial: TrialRun, number: int, read_only: Path) -> dict[str, Any]:
+    copy = read_only / f"trial-{number}"
     shutil.copytree(trial.artifacts, copy, symlinks=True, dirs_exist_ok=True)
     paths = {name: str(copy / getattr(trial, name).relative_to(trial.artifacts)) for name in _PATHS}
     return {

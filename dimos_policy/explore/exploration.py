@@ -7,19 +7,19 @@ from dimos_policy.errors import InfrastructureError
 from dimos_policy.explore.assignment import Assignment, exploration_key
 from dimos_policy.explore.budget import TrialBudget
 from dimos_policy.explore.prompt import write_prompt
-from dimos_policy.explore.repl import Repl
 from dimos_policy.explore.session import SessionLog, spend
 from dimos_policy.jobs.pool import Pool
+from dimos_policy.store.entries import EXPLORATION
 from dimos_policy.store.records import ARTIFACT_FOLDER, ExplorationRecord
 from dimos_policy.store.run_directory import RunDirectory
 from dimos_policy.store.steps import Usage
+from dimos_policy.tools.repl import Repl
 from dimos_runtime.wire.clock import awake
 
 
 def finished_exploration(run: RunDirectory, task: str, repeat: int) -> ExplorationRecord | None:
     """None if it has not ended, or was lost to infrastructure."""
-    stored = run.journal.get("exploration", exploration_key(task, repeat))
-    record = None if stored is None else ExplorationRecord(**stored)
+    record = run.journal.get(EXPLORATION, exploration_key(task, repeat))
     return None if record is None or record.lost else record
 
 
@@ -59,7 +59,7 @@ def explore(
             duration_seconds=round(log.seconds, 3),
             answer=answer,
         )
-        run.journal.add("exploration", assignment.key, record.model_dump(mode="json"))
+        run.journal.add(EXPLORATION, assignment.key, record)
         if not record.lost:
             log.discard()
     return record
@@ -75,13 +75,13 @@ def _let_agent_work(
     left = log.remaining(limits)
     repl: Repl = Repl(
         assignment.sandbox,
-        "dimos_runtime.guest.submission:furnish",
+        "dimos_runtime.guest.submission:make_globals",
         lambda: {
-            "trials": budget.shelved(repl.shelf),
+            "trials": budget.copies_for_repl(repl.read_only),
             "first_look": assignment.first_look,
             "api": assignment.api,
         },
-        lambda request: budget.answer(request, repl.shelf),
+        lambda request: budget.answer(request, repl.read_only),
         limits.cancel,
     )
 

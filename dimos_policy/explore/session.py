@@ -1,12 +1,12 @@
 """One agent session on the record: its steps and its spend are on disk as they happen."""
 
 import dataclasses
-import json
 from collections.abc import Sequence
 
 from dimos_policy.agents.agent import Agent, AgentResult, Limits, Prompt, StopReason, Tool, extending
 from dimos_policy.errors import InfrastructureError
 from dimos_policy.store.atif import trajectory_files
+from dimos_policy.store.entries import AGENT_SECONDS, SPEND, STEP
 from dimos_policy.store.journal import Journal
 from dimos_policy.store.run_directory import RunDirectory
 from dimos_policy.store.steps import Step, Usage
@@ -20,7 +20,7 @@ class OutOfTime(BaseException):
 
 
 def spend(run: RunDirectory, key: str = "") -> Usage:
-    return Usage.total(Usage(**usage) for usage in run.journal.all("spend", key).values())
+    return Usage.total(run.journal.all(SPEND, key).values())
 
 
 class SessionLog:
@@ -32,14 +32,14 @@ class SessionLog:
         if afresh:
             self.discard()
         self._journal = Journal(run.path / folder / _STEPS_FILE)
-        self._began = awake() - (self._journal.get("seconds", "") or 0.0)
+        self._began = awake() - (self._journal.get(AGENT_SECONDS) or 0.0)
         """It moves on by each wait for the provider."""
-        self.turns = len(self._journal.all("step"))
-        self._model_calls = len(run.journal.all("spend", key))
+        self.turns = len(self._journal.all(STEP))
+        self._model_calls = len(run.journal.all(SPEND, key))
 
     @property
     def steps(self) -> list[Step]:
-        return [Step.model_validate_json(json.dumps(step)) for step in self._journal.all("step").values()]
+        return list(self._journal.all(STEP).values())
 
     @property
     def seconds(self) -> float:
@@ -98,7 +98,7 @@ class SessionLog:
 
     def write_trajectory(self, agent: Agent, prompt: Prompt, stop_reason: str) -> None:
         files = trajectory_files(
-            session_id=f"{self._run.journal.get('run', 'start')['run_id']}/{self._folder}",
+            session_id=f"{self._run.start.run_id}/{self._folder}",
             agent=agent.describe(),
             system=prompt.system,
             prompt=prompt.content,
@@ -115,13 +115,13 @@ class SessionLog:
         (self._run.path / self._folder / _STEPS_FILE).unlink(missing_ok=True)
 
     def _add_step(self, step: Step, limits: Limits) -> None:
-        self._journal.add("step", str(self.turns), step.model_dump(mode="json"))
+        self._journal.add(STEP, str(self.turns), step)
         self.turns += 1
-        self._journal.add("seconds", "", self.seconds)
+        self._journal.add(AGENT_SECONDS, "", self.seconds)
         limits.on_step(step)
 
     def _add_usage(self, usage: Usage) -> None:
-        self._run.journal.add("spend", f"{self._key}{self._model_calls}", usage.model_dump())
+        self._run.journal.add(SPEND, f"{self._key}{self._model_calls}", usage)
         self._model_calls += 1
 
     def _leave_out(self, seconds: float) -> None:

@@ -15,8 +15,8 @@ from dimos_policy.episode.scratch import temporary_folder
 from dimos_policy.errors import InfrastructureError, Refused
 from dimos_policy.freeze.stub import api_names, record_names, write_stub
 from dimos_policy.jobs.job import JobResult
-from dimos_policy.jobs.shelf import warm
 from dimos_policy.jobs.template import read_output
+from dimos_policy.jobs.template_cache import warm
 from dimos_policy.store.artifact import SOURCE, Artifact, Manifest, Origin, check_files
 from dimos_policy.store.files import sha256
 from dimos_runtime.wire.channel import Channel
@@ -35,7 +35,7 @@ class _Inspection(BaseModel):
 
 def seal(
     files: Mapping[str, bytes], origin: Origin, api: dict[str, Any], sandbox: Sandbox, name: str = SOURCE
-) -> JobResult:
+) -> JobResult[Artifact]:
     """The row is the `Artifact`. Raises `Refused` with the gate's findings, calling the source `name`."""
     check_files(files)
     inspection = _inspect(files[SOURCE], api, sandbox)

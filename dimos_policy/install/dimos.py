@@ -10,8 +10,8 @@ from pathlib import Path
 
 from dimos_policy.cache import cache_dir, environment_python
 from dimos_policy.errors import InfrastructureError, Refused
+from dimos_policy.install.cache_lock import cache_lock
 from dimos_policy.install.environments import Environment, build_environment, is_ready
-from dimos_policy.install.filling import filling
 from dimos_policy.install.finding import Finding
 
 _PINS = files("dimos_policy.install").joinpath("dimos_requirements.txt").read_text().splitlines()
@@ -102,7 +102,7 @@ def _base_python(progress: Callable[[str], None]) -> Path:
     home = cache_dir() / "pythons" / "dimos"
     # A conda environment cannot be built elsewhere and renamed, so a file beside it says that it is not whole.
     fetched, unfinished = home / "bin" / "python", home.with_name(f"{home.name}.unfinished")
-    with filling(home, progress):
+    with cache_lock(home, progress):
         whole = None if unfinished.exists() else fetched
         for python in (sys.executable, whole, *map(shutil.which, ("python3.12", "python3.11"))):
             if python and _suits_dimos(python):

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from dimos_policy.cache import environment_python
 from dimos_policy.errors import InfrastructureError
-from dimos_policy.install.filling import filling
+from dimos_policy.install.cache_lock import cache_lock
 
 _STAMP = "dimos-policy.json"
 
@@ -48,7 +48,7 @@ def build_environment(
     home = python.parent.parent
     # The installer of a setup that was killed may still be writing to that setup's folder.
     partial, stale = (home.with_name(f"{home.name}.{each}.partial") for each in (os.getpid(), "stale"))
-    with filling(home, progress):
+    with cache_lock(home, progress):
         if is_ready(environment):
             return python
         try:

@@ -12,9 +12,9 @@ from dimos_policy.cache import cache_dir
 from dimos_policy.errors import InfrastructureError, Refused
 from dimos_policy.evaluations.adapters.sampling import check_groups
 from dimos_policy.install.archive import check_unchanged, unpack
+from dimos_policy.install.cache_lock import cache_lock
 from dimos_policy.install.checkout import fetch_checkout, read_checkout
 from dimos_policy.install.download import download, file_sha256
-from dimos_policy.install.filling import filling
 from dimos_policy.progress import Progress
 
 
@@ -62,7 +62,7 @@ def space_adapter(
 def _cached_code(origin: Origin, progress: Progress) -> dict[str, bytes]:
     folder = cache_dir() / "space" / f"source-{origin.commit:.12}"
     if not folder.exists():
-        with filling(folder, progress):
+        with cache_lock(folder, progress):
             if not folder.exists():
                 progress(f"Fetching SPACE's source, which is under Apple's licence, into {folder}")
                 fetch_checkout(origin.source_url, origin.commit, folder)
@@ -74,7 +74,7 @@ def _official_questions(task: str, archive: Path | None, origin: Origin, progres
     if archive is not None:
         _check_archive(archive, origin.data_sha256)
     if not folder.exists():
-        with filling(folder, progress):
+        with cache_lock(folder, progress):
             fetched = folder.with_name(f"{folder.name}.tar.gz")
             if not folder.exists():
                 if archive is None and not fetched.exists():

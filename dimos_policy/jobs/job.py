@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Generic, TypeVar
 
 from dimos_policy.errors import InfrastructureError
 
 RETRIES = 2
+
+Value = TypeVar("Value", covariant=True)
 
 
 class CodeChanged(InfrastructureError):
@@ -14,18 +16,18 @@ class CodeChanged(InfrastructureError):
 
 
 @dataclass(frozen=True)
-class JobResult:
-    row: Any
+class JobResult(Generic[Value]):
+    value: Value
     files: Mapping[str, bytes] = field(default_factory=dict)
     log: str = ""
     """For the run's log."""
 
 
 @dataclass(frozen=True)
-class Job:
+class Job(Generic[Value]):
     key: str
     """The same in a resumed run."""
-    work: Callable[[], JobResult]
+    work: Callable[[], JobResult[Value]]
     """Serialisable, with its inputs: a `functools.partial`. An `InfrastructureError` from it is retried."""
     affinity: str = ""
     """Jobs that need the same templates have the same, and tend to go to the same worker."""
@@ -33,9 +35,9 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Finished:
-    job: Job
-    result: JobResult | None
+class Finished(Generic[Value]):
+    job: Job[Value]
+    result: JobResult[Value] | None
     """None if every attempt failed."""
     failures: Sequence[InfrastructureError]
 
@@ -43,7 +45,7 @@ class Finished:
     def attempts(self) -> int:
         return len(self.failures) + (self.result is not None)
 
-    def require(self) -> JobResult:
+    def require(self) -> JobResult[Value]:
         if self.result is None:
             raise self.failures[-1]
         return self.result

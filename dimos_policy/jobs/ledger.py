@@ -5,7 +5,6 @@ they agree with all that the run has loaded before, on any worker and before any
 """
 
 import contextlib
-import dataclasses
 import sys
 import threading
 import uuid
@@ -13,12 +12,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, partial
 from typing import Any
 
-from dimos_policy.jobs.job import CodeChanged, Job, JobResult
+from dimos_policy.jobs.job import CodeChanged, Job, JobResult, Value
 from dimos_policy.jobs.loaded import UNKNOWN, Build, Loaded, LoadedFile, digest_file, is_ours, names_written
-from dimos_policy.jobs.shelf import loaded_by_templates
+from dimos_policy.jobs.template_cache import loaded_by_templates
 from dimos_policy.jobs.worker import Worker, attempt
-from dimos_policy.store.journal import Journal
+from dimos_policy.store.journal import Entries, Journal, Kind
 from dimos_runtime.process.watch import MISSING, WRITTEN, Watch
+
+_LOADED = Kind("loaded", tuple[str, dict[str, str]])
+"""A world, a blueprint or a grader, and the digest of each file that it has newly loaded."""
+_BUILT = Kind("built", Build)
 
 _thread = threading.local()
 
@@ -33,7 +36,7 @@ class Ledger:
         self._builds: dict[str, Build] = {}
         self._latest: dict[str, Loaded] = {}
         self._journal: Journal | None = None
-        self._unkept: list[tuple[str, str, Any]] = []
+        self._unkept: list[tuple[Kind[Any], str, Any]] = []
         self._lock = threading.Lock()
 
     def check(self, reports: Iterable[Loaded]) -> None:
@@ -69,14 +72,14 @@ class Ledger:
             if name not in covered and digest not in (MISSING, WRITTEN) and not is_ours(name)
         }
 
-    def resume(self, entries: dict[str, dict[str, Any]]) -> list[str]:
+    def resume(self, entries: Entries) -> list[str]:
         """Take up what a journal's run had loaded. Returns how what has been loaded since differs from that."""
         with self._lock:
             self._files = {}
-            for subject, files in entries["loaded"].values():
+            for subject, files in entries.all(_LOADED).values():
                 self._files.setdefault(subject, {}).update(files)
             self._unkept.clear()
-            self._builds = {key: Build(**build) for key, build in entries["built"].items()}
+            self._builds = entries.all(_BUILT)
             changes = [change for loaded in self._latest.values() for change in self._changes(loaded)]
             for loaded in self._latest.values():
                 self._add(loaded)
@@ -139,13 +142,13 @@ class Ledger:
         new = {each.name: each.sha256 for each in loaded.files if each.name not in known}
         new |= {name: WRITTEN for name in names_written(loaded.files) if known.get(name) != WRITTEN}
         if new:
-            self._keep("loaded", uuid.uuid4().hex, [loaded.subject, new])
+            self._keep(_LOADED, uuid.uuid4().hex, (loaded.subject, new))
             known |= new
         if loaded.build is not None and _key(loaded) not in self._builds:
-            self._keep("built", _key(loaded), vars(loaded.build))
+            self._keep(_BUILT, _key(loaded), loaded.build)
             self._builds[_key(loaded)] = loaded.build
 
-    def _keep(self, kind: str, key: str, data: Any) -> None:
+    def _keep(self, kind: Kind[Any], key: str, data: Any) -> None:
         if self._journal is None:
             self._unkept.append((kind, key, data))
         else:
@@ -171,8 +174,10 @@ class HeldWorker:
     def alive(self) -> bool:
         return self._worker.alive
 
-    def run(self, job: Job) -> JobResult:
-        result, loaded = self._worker.run(dataclasses.replace(job, work=partial(_with_loaded, job))).row
+    def run(self, job: Job[Value]) -> JobResult[Value]:
+        result, loaded = self._worker.run(
+            Job(job.key, partial(_with_loaded, job), job.affinity, job.retries)
+        ).value
         # A failure too may come of a change, as when a file is saved half written.
         self._ledger.check(loaded)
         if isinstance(result, JobResult):
@@ -183,7 +188,7 @@ class HeldWorker:
         self._worker.close()
 
 
-def _with_loaded(job: Job) -> JobResult:
+def _with_loaded(job: Job[Value]) -> JobResult[tuple[JobResult[Value] | Exception, list[Loaded]]]:
     return JobResult((attempt(job), loaded_by_templates()))
 
 

@@ -7,9 +7,10 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 from dimos_policy.errors import InfrastructureError, ResourceShortage
-from dimos_policy.jobs.job import CodeChanged, Finished, Job
+from dimos_policy.jobs.job import CodeChanged, Finished, Job, Value
 from dimos_policy.jobs.resources import usable_cores, usable_memory
 from dimos_policy.jobs.worker import Worker
 
@@ -21,19 +22,19 @@ _USABLE_MEMORY = 0.8
 @dataclass(eq=False)
 class _Batch:
     # Bounded, so that results wait on their workers and not in memory when the disk is slow.
-    results: "queue.Queue[Finished | Exception]" = field(default_factory=lambda: queue.Queue(maxsize=4))
+    results: "queue.Queue[Finished[Any] | Exception]" = field(default_factory=lambda: queue.Queue(maxsize=4))
     abandoned: bool = False
 
 
 @dataclass(eq=False)
-class _Ticket:
-    job: Job
+class _QueuedJob:
+    job: Job[Any]
     batch: _Batch
     failures: list[InfrastructureError] = field(default_factory=list)
 
 
 @dataclass(eq=False)
-class _Seat:
+class _Slot:
     affinity: str | None = None
     idle: bool = True
     worker: Worker | None = None
@@ -53,8 +54,8 @@ class Pool:
         self.size = size or usable_cores()
         self._chosen = size is not None
         self._start_worker = start_worker
-        self._waiting: dict[str, deque[_Ticket]] = {}
-        self._seats: list[_Seat] = []
+        self._waiting: dict[str, deque[_QueuedJob]] = {}
+        self._slots: list[_Slot] = []
         self._threads: list[threading.Thread] = []
         self._changed = threading.Condition()
         self._closed = False
@@ -68,19 +69,19 @@ class Pool:
     def fit(self, bytes_per_worker: int) -> None:
         if not self._chosen and bytes_per_worker > 0:
             room = int(usable_memory() * _USABLE_MEMORY) // bytes_per_worker
-            self.size = min(self.size, max(1, room + len(self._seats)))
+            self.size = min(self.size, max(1, room + len(self._slots)))
 
-    def run(self, jobs: Iterable[Job]) -> Iterator[Finished]:
+    def run(self, jobs: Iterable[Job[Value]]) -> Iterator[Finished[Value]]:
         """In the order that they finish. A job's `Refused` is raised here."""
         batch, count = _Batch(), 0
         with self._changed:
             for job in jobs:
-                self._waiting.setdefault(job.affinity, deque()).append(_Ticket(job, batch))
+                self._waiting.setdefault(job.affinity, deque()).append(_QueuedJob(job, batch))
                 count += 1
-            unserved = sum(map(len, self._waiting.values())) - sum(seat.idle for seat in self._seats)
-            for _ in range(min(unserved, self.size - len(self._seats))):
-                self._seats.append(seat := _Seat())
-                thread = threading.Thread(target=self._serve, args=(seat,), daemon=True)
+            unserved = sum(map(len, self._waiting.values())) - sum(slot.idle for slot in self._slots)
+            for _ in range(min(unserved, self.size - len(self._slots))):
+                self._slots.append(slot := _Slot())
+                thread = threading.Thread(target=self._serve, args=(slot,), daemon=True)
                 thread.start()
                 self._threads.append(thread)
             self._changed.notify_all()
@@ -99,7 +100,7 @@ class Pool:
         finally:
             batch.abandoned = True
 
-    def run_one(self, job: Job) -> Finished:
+    def run_one(self, job: Job[Value]) -> Finished[Value]:
         (finished,) = self.run([job])
         return finished
 
@@ -107,7 +108,7 @@ class Pool:
         with self._changed:
             self._closed = True
             self._changed.notify_all()
-            closers = [threading.Thread(target=seat.worker.close) for seat in self._seats if seat.worker]
+            closers = [threading.Thread(target=slot.worker.close) for slot in self._slots if slot.worker]
         for closer in closers:
             closer.start()
         for closer in closers:
@@ -116,88 +117,88 @@ class Pool:
         for thread in self._threads:
             thread.join(max(0.0, deadline - time.monotonic()))
 
-    def _serve(self, seat: _Seat) -> None:
+    def _serve(self, slot: _Slot) -> None:
         while not self._closed:
-            trouble = self._staff(seat)
-            if (ticket := self._take(seat)) is None or ticket.batch.abandoned:
+            trouble = self._ensure_worker(slot)
+            if (queued := self._take(slot)) is None or queued.batch.abandoned:
                 continue
-            if trouble is None and not (seat.worker and seat.worker.alive):
-                self._put_back(ticket)  # The worker died while idle, which costs the job no attempt.
+            if trouble is None and not (slot.worker and slot.worker.alive):
+                self._put_back(queued)  # The worker died while idle, which costs the job no attempt.
                 continue
-            result: Finished | Exception
+            result: Finished[Any] | Exception
             try:
                 if trouble is not None:
                     raise trouble
-                assert seat.worker is not None
-                result = Finished(ticket.job, seat.worker.run(ticket.job), ticket.failures)
+                assert slot.worker is not None
+                result = Finished(queued.job, slot.worker.run(queued.job), queued.failures)
             except CodeChanged as error:
                 result = error
             except InfrastructureError as error:
-                ticket.failures.append(error)
-                if len(ticket.failures) <= ticket.job.retries and not isinstance(error, ResourceShortage):
-                    self._put_back(ticket)
+                queued.failures.append(error)
+                if len(queued.failures) <= queued.job.retries and not isinstance(error, ResourceShortage):
+                    self._put_back(queued)
                     continue
-                result = Finished(ticket.job, None, ticket.failures)
+                result = Finished(queued.job, None, queued.failures)
             except Exception as error:  # noqa: BLE001 - It is raised again in the thread that waits.
                 result = error
-            seat.idle = True
-            while not (ticket.batch.abandoned or self._closed):
+            slot.idle = True
+            while not (queued.batch.abandoned or self._closed):
                 with contextlib.suppress(queue.Full):
-                    ticket.batch.results.put(result, timeout=_POLL_SECONDS)
+                    queued.batch.results.put(result, timeout=_POLL_SECONDS)
                     break
 
-    def _staff(self, seat: _Seat) -> Exception | None:
-        """Why the seat has no worker. Its next job fails with that."""
-        if seat.worker is not None and seat.worker.alive:
+    def _ensure_worker(self, slot: _Slot) -> Exception | None:
+        """Why the slot has no worker. Its next job fails with that."""
+        if slot.worker is not None and slot.worker.alive:
             return None
         with self._changed:
-            seat.affinity, seat.idle = None, True
+            slot.affinity, slot.idle = None, True
             self._changed.notify_all()
             self._changed.wait_for(lambda: self._closed or self._waiting)
             if self._closed:
                 return None
         try:
-            if seat.worker is not None:
-                seat.worker.close()
+            if slot.worker is not None:
+                slot.worker.close()
             worker = self._start_worker()
         except Exception as error:  # noqa: BLE001 - It is raised again in the thread that waits.
             return error
         with self._changed:
-            seat.worker, closed = worker, self._closed
+            slot.worker, closed = worker, self._closed
         if closed:
             worker.close()
         return None if worker.alive else InfrastructureError("A worker died as it started.")
 
-    def _put_back(self, ticket: _Ticket) -> None:
+    def _put_back(self, queued: _QueuedJob) -> None:
         with self._changed:
-            self._waiting.setdefault(ticket.job.affinity, deque()).appendleft(ticket)
+            self._waiting.setdefault(queued.job.affinity, deque()).appendleft(queued)
             self._changed.notify_all()
 
-    def _take(self, seat: _Seat) -> _Ticket | None:
+    def _take(self, slot: _Slot) -> _QueuedJob | None:
         with self._changed:
-            seat.idle = seat.asking = True
-            while not self._closed and (affinity := self._choose(seat)) is None:
+            slot.idle = slot.asking = True
+            while not self._closed and (affinity := self._choose(slot)) is None:
                 self._changed.wait()
             if self._closed:
                 return None
             assert affinity is not None
-            seat.affinity, seat.last_used = affinity, time.monotonic()
-            seat.idle = seat.asking = False
-            ticket = self._waiting[affinity].popleft()
+            slot.affinity, slot.last_used = affinity, time.monotonic()
+            slot.idle = slot.asking = False
+            queued = self._waiting[affinity].popleft()
             if not self._waiting[affinity]:
                 del self._waiting[affinity]
             self._changed.notify_all()
-            return ticket
+            return queued
 
-    def _choose(self, seat: _Seat) -> str | None:
+    def _choose(self, slot: _Slot) -> str | None:
         """Its own affinity; else one that nobody has warm; else help with the longest queue."""
-        if seat.affinity in self._waiting:
-            return seat.affinity
+        if slot.affinity in self._waiting:
+            return slot.affinity
         # The templates to give up are those unused for longest: others may serve an exploration under way.
-        if any(other.asking and other.last_used < seat.last_used for other in self._seats):
+        if any(other.asking and other.last_used < slot.last_used for other in self._slots):
             return None
-        warm = {other.affinity for other in self._seats}
-        about_to_take = {other.affinity for other in self._seats if other.idle}
+        warm = {other.affinity for other in self._slots}
+        about_to_take = {other.affinity for other in self._slots if other.idle}
         free = [affinity for affinity in self._waiting if affinity not in about_to_take]
         cold = next((affinity for affinity in free if affinity not in warm), None)
         return (

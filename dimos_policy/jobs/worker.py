@@ -9,14 +9,14 @@ import tempfile
 import threading
 import traceback
 from collections.abc import Mapping
-from typing import Protocol
+from typing import Any, Protocol
 
 from multiprocess.connection import Connection
 
 from dimos_policy.errors import InfrastructureError, Refused
-from dimos_policy.jobs.job import Job, JobResult
-from dimos_policy.jobs.shelf import release_templates
+from dimos_policy.jobs.job import Job, JobResult, Value
 from dimos_policy.jobs.template import read_output
+from dimos_policy.jobs.template_cache import release_templates
 from dimos_runtime.process.lifetime import kill_group, remove_tree
 
 _BOOT = "import sys; sys.path[:] = sys.argv[3:]; from dimos_policy.jobs.worker import serve; serve()"
@@ -26,14 +26,14 @@ class Worker(Protocol):
     @property
     def alive(self) -> bool: ...
 
-    def run(self, job: Job) -> JobResult:
+    def run(self, job: Job[Value]) -> JobResult[Value]:
         """Raises `InfrastructureError`, also if the worker is lost, or the job's `Refused`."""
 
     def close(self) -> None:
         """Any thread may call this, and more than once. A job under way fails."""
 
 
-def attempt(job: Job) -> JobResult | Refused | InfrastructureError:
+def attempt(job: Job[Value]) -> JobResult[Value] | Refused | InfrastructureError:
     """Do a job in this process. A bug of ours is an infrastructure error, with its traceback."""
     try:
         return job.work()
@@ -69,10 +69,10 @@ class LocalWorker:
     def alive(self) -> bool:
         return self._process.poll() is None
 
-    def run(self, job: Job) -> JobResult:
+    def run(self, job: Job[Value]) -> JobResult[Value]:
         try:
             self._connection.send(job)
-            result: JobResult | Exception = self._connection.recv()
+            result: JobResult[Any] | Exception = self._connection.recv()
         except (EOFError, OSError):
             log = ""
             with contextlib.suppress(ValueError):  # It was closed under us.

@@ -7,26 +7,26 @@ from typing import Any
 from dimos_policy.episode.run import clock_departures
 from dimos_policy.episode.survey import comparable
 from dimos_policy.errors import Refused
-from dimos_policy.evaluations.policy_config import PolicyConfig
-from dimos_policy.evaluations.replay_source import most_trials, named_target
-from dimos_policy.evaluations.scoring import common_agent
+from dimos_policy.evaluations.policies.scoring import common_agent
+from dimos_policy.evaluations.replay.source import most_trials
 from dimos_policy.explore.assignment import trial_departures
 from dimos_policy.review.run import (
     Run,
     check_rows,
     check_totals,
-    differences,
     episode_file,
     frozen_artifact,
     inside,
     name_episode,
     published_record,
+    specification_of,
     versions_of,
 )
 from dimos_policy.store.action_log import ACTION_LOG, load_action_log
 from dimos_policy.store.artifact import Manifest, load_artifact
-from dimos_policy.store.files import parse_record
-from dimos_policy.store.journal import read_journal
+from dimos_policy.store.differences import differences
+from dimos_policy.store.entries import EPISODE, EXPLORATION, SPEND, START, VERSIONS
+from dimos_policy.store.journal import Entries
 from dimos_policy.store.records import EpisodeRow, ExplorationRecord, task_folder
 from dimos_policy.store.run_directory import EPISODES_FILE, JOURNAL_FILE, RUN_FILE
 from dimos_policy.store.steps import Usage
@@ -84,27 +84,24 @@ def _action_logs(run: Run) -> Iterator[str]:
 
 def _journal(run: Run) -> Iterator[str]:
     path = run.path / JOURNAL_FILE
-    try:
-        entries, _ = read_journal(path)
-        written = {_key(data): data for data in entries["episode"].values()}
-        start = entries["run"].get("start", {})
-        began = {name: start.get(name) for name in ("run_id", "kind", "started_at", "specification")}
-        began["provenance"] = {**start.get("fingerprint", {}), **entries["survey"]}
-        began["explorations"] = _by_folder(
-            map(ExplorationRecord.model_validate, entries["exploration"].values())
-        )
-        began["cost"] = Usage.total(map(Usage.model_validate, entries["spend"].values())).model_dump()
-    except (AttributeError, TypeError, ValueError):
-        raise Refused(f"{path} holds a damaged entry. Restore it from a copy.") from None
+    entries = Entries(path)
+    written = {row.folder: row for row in entries.all(EPISODE).values()}
     for row in run.episodes:
-        stated = row.model_dump(mode="json")
-        if (entry := written.pop(_key(stated), None)) is None:
+        if (entry := written.pop(row.folder, None)) is None:
             yield f"{_row(run, row)} is not in {path}."
             continue
-        for field, ours, theirs in differences(stated, parse_record(path, entry, EpisodeRow).model_dump()):
+        for field, ours, theirs in differences(row.model_dump(), entry.model_dump()):
             yield f"{_row(run, row)} gives {field} as {ours!r:.80}, and {path} as {theirs!r:.80}."
-    for task, repeat, phase, seed, _ in written:
-        yield f"{run.path / EPISODES_FILE} has no row for {task}, repeat {repeat}, {phase} seed {seed}; {path} has."
+    for row in written.values():
+        missing = f"{row.task}, repeat {row.repeat}, {row.phase} seed {row.seed}"
+        yield f"{run.path / EPISODES_FILE} has no row for {missing}; {path} has."
+    if (start := entries.get(START)) is None:
+        yield f"{path} does not hold the run's start. Restore it from a copy."
+        return
+    began = start.model_dump(include={"run_id", "kind", "started_at", "specification"})
+    began["provenance"] = {**start.fingerprint, **entries.all(VERSIONS)}
+    began["explorations"] = _by_folder(entries.all(EXPLORATION).values())
+    began["cost"] = Usage.total(entries.all(SPEND).values()).model_dump()
     record = run.record.model_dump(mode="json")
     record["explorations"] = _by_folder(run.record.explorations)
     for field, ours, theirs in differences({name: record[name] for name in began}, began):
@@ -115,7 +112,8 @@ def _conditions(run: Run) -> Iterator[str]:
     """The marks beside a score must be those that its specification and its rows call for."""
     record, protocol, file = run.record, run.record.protocol, run.path / RUN_FILE
     assert protocol is not None
-    _, config = named_target(run.record, run.path)
+    specification = specification_of(run)
+    config = specification.config
     stated = {
         "isolation": record.isolation,
         "clock": protocol.clock,
@@ -123,16 +121,15 @@ def _conditions(run: Run) -> Iterator[str]:
         "options": protocol.options,
         **({} if record.kind == "replay" else {"agent": record.agent}),
     }
-    options = {key: value for key, value in config.items() if key not in PolicyConfig.model_fields}
-    asked = {name: record.specification.get(name) for name in stated} | {"options": options}
+    asked = specification.model_dump(include=set(stated)) | {"options": config.options}
     for field, ours, theirs in differences(stated, asked):
         if field == "agent.unconfined":
             continue  # It is our word on the agent, and the journal has it.
         yield f"{file} gives {field} as {ours!r:.80}, and its specification as {theirs!r:.80}."
     called_for = [
-        *(f"option {key}=" for key in options),
+        *(f"option {key}=" for key in config.options),
         *clock_departures(protocol.clock),
-        *trial_departures(0 if record.kind == "replay" else int(config.get("max_trials", 0))),
+        *trial_departures(0 if record.kind == "replay" else config.max_trials),
     ]
     yield from _left_out(run, called_for)
     if protocol.official and protocol.departures:
@@ -172,7 +169,7 @@ def _drift(run: Run, task: str, manifest: Manifest) -> Iterator[str]:
     then |= {"benchmark": manifest.benchmark, "task": manifest.task}
     now |= {"benchmark": record.protocol.benchmark, "task": task}
     for name in sorted(manifest.conditions.keys() & {"timeout", "clock"}):
-        then[name], now[name] = str(manifest.conditions[name]), str(record.specification.get(name))
+        then[name], now[name] = str(manifest.conditions[name]), str(getattr(specification_of(run), name))
     for name, _, _ in differences(then, now):
         named = any(line.startswith((f"{name}: ", f"{task}: {name}: ")) for line in record.drift)
         if not named and (name in then or name.startswith("options.")):
@@ -201,10 +198,6 @@ def _left_out(run: Run, departures: Iterable[str]) -> Iterator[str]:
 
 def _row(run: Run, row: EpisodeRow) -> str:
     return f"{run.path / EPISODES_FILE}: {name_episode(row)}"
-
-
-def _key(data: dict[str, Any]) -> tuple[Any, ...]:
-    return tuple(data.get(name) for name in ("task", "repeat", "phase", "seed", "trial"))
 
 
 def _by_folder(explorations: Iterable[ExplorationRecord]) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from dimos_policy.errors import Refused, unknown
 from dimos_policy.progress import printable
 from dimos_policy.review.run import Run, suite_summary
-from dimos_policy.review.wording import marks, span, uncertainty_lines
+from dimos_policy.review.wording import marks, percent, span, uncertainty_lines
 from dimos_policy.store.records import TaskScore
 from dimos_policy.store.run_directory import RUN_FILE
 
@@ -79,7 +79,7 @@ def _tasks(run: Run) -> _Table:
                 **_bounds("new_tasks", new_tasks.ci95 if new_tasks else None),
             }
         )
-        rate = "no score" if score.success_rate is None else f"{score.success_rate:.1%}"
+        rate = percent(score.success_rate)
         intervals = [
             span(score.ci95) if score.ci95 else "",
             *[span(spread.ci95) if spread else ""] * repeated,
@@ -98,7 +98,7 @@ def _cases(run: Run) -> _Table:
         passed = {True: "yes", False: "no", None: ""}[row.passed]
         cells.append([row.case_id, row.status, "" if row.score is None else f"{row.score:.2f}", passed])
     mean = "" if summary.mean_score is None else f"{summary.mean_score:.2f}"
-    rate = "no score" if summary.pass_rate is None else f"{summary.pass_rate:.1%}"
+    rate = percent(summary.pass_rate)
     notes = (
         [f"95% interval for this agent on new cases like these: {span(summary.ci95)}"] if summary.ci95 else []
     )

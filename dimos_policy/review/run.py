@@ -3,7 +3,6 @@
 import math
 import os
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,14 +11,15 @@ from pydantic import ValidationError
 
 from dimos_policy.errors import Refused, invalid, unknown
 from dimos_policy.evaluations.cases.summary import describe_case_scenes, summarise_cases
-from dimos_policy.evaluations.policy_config import MOST_TRIALS, PolicyConfig
-from dimos_policy.evaluations.scenes import describe_scenes
-from dimos_policy.evaluations.scoring import score_run
+from dimos_policy.evaluations.policies.scenes import describe_scenes
+from dimos_policy.evaluations.policies.scoring import score_run
 from dimos_policy.review.wording import marks, scene_marks
-from dimos_policy.seeds import format_seeds, parse_seeds
+from dimos_policy.seeds import format_seeds
 from dimos_policy.store.artifact import Artifact, load_artifact
-from dimos_policy.store.files import check_version, damaged_line, parse_record, read_objects, read_rows
-from dimos_policy.store.journal import read_journal
+from dimos_policy.store.differences import differences
+from dimos_policy.store.entries import PUBLISHED
+from dimos_policy.store.files import check_version, damaged_line, read_objects, read_rows
+from dimos_policy.store.journal import Entries
 from dimos_policy.store.records import ARTIFACT_FOLDER, EpisodeRow, RunRecord, RunScore, task_folder
 from dimos_policy.store.results import RESULTS_FILE, CaseResult, SuiteSummary, read_results
 from dimos_policy.store.run_directory import (
@@ -28,6 +28,11 @@ from dimos_policy.store.run_directory import (
     RUN_FILE,
     partial_of,
     read_run_record,
+)
+from dimos_policy.store.specification import (
+    MOST_TRIALS,
+    BenchmarkSpecification,
+    benchmark_specification,
 )
 from dimos_policy.text import user_path
 from dimos_runtime import open_memory
@@ -132,9 +137,9 @@ def read_run(folder: Path) -> Run:
         raise Refused(
             f"{folder / RUN_FILE} lacks its score, its protocol or its policies. Restore it from a copy."
         )
-    folders, seeds = _plan(Run(folder, record))
+    asked = specification_of(Run(folder, record))
     # One row more than the run can hold is enough to refuse it, however large the file.
-    most = folders.total() * (len(seeds) + MOST_TRIALS) + 1
+    most = len(asked.policy_folders) * (len(asked.scored_seeds) + MOST_TRIALS) + 1
     rows = read_rows(folder / EPISODES_FILE, EpisodeRow, most)
     for number, row in enumerate(rows, 1):
         if not math.isfinite(row.reward) or number == most:
@@ -211,9 +216,10 @@ def check_rows(run: Run) -> None:
     """Each policy of the specification has one row for each of its seeds, and there are no others."""
     if not run.record.policies:
         return
-    folders, seeds = _plan(run)
+    asked = specification_of(run)
+    folders, seeds = Counter(asked.policy_folders), asked.scored_seeds
     listed = Counter(task_folder(each.task, each.repeat) for each in run.record.policies)
-    for folder in (folders - listed) + (listed - folders):
+    if folder := next(iter((folders - listed) + (listed - folders)), None):
         raise Refused(
             f"{run.path / RUN_FILE}: its policies and its specification disagree on {folder}. "
             "Restore it from a copy."
@@ -238,7 +244,7 @@ def check_totals(run: Run) -> tuple[str, ...]:
         today = record.model_copy(update={"report": derived.model_dump()})
         file, scenes = RESULTS_FILE, describe_case_scenes(run.cases)
     elif record.policies:
-        seeds = planned_seeds(run)
+        seeds = specification_of(run).scored_seeds
         planned = Counter(each.task for each in record.policies for _ in seeds)
         today = record.model_copy(update={"score": score_run(run.episodes, planned)})
         file, scenes = EPISODES_FILE, describe_scenes(run.episodes)
@@ -275,9 +281,7 @@ def _check_intervals(run: Run, today: RunRecord) -> list[str]:
 
 def published_record(run: Run) -> RunRecord | None:
     """The journal's copy of `run.json`, less its explorations and policies. Version 1.0 kept none."""
-    path = run.path / JOURNAL_FILE
-    data = read_journal(path)[0]["run"].get("published")
-    return None if data is None else parse_record(path, data, RunRecord)
+    return Entries(run.path / JOURNAL_FILE).get(PUBLISHED)
 
 
 def _counts(record: RunRecord) -> dict[str, Any]:
@@ -307,33 +311,5 @@ def _changed(run: Run, field: str, stated: object, found: object, source: str) -
     )
 
 
-def differences(a: Any, b: Any, path: str = "") -> Iterator[tuple[str, Any, Any]]:
-    """Each field that differs, with both values. An interval's last bits may differ between machines."""
-    if isinstance(a, dict) and isinstance(b, dict):
-        for key in {**a, **b}:
-            yield from differences(a.get(key), b.get(key), f"{path}.{key}" if path else key)
-    elif isinstance(a, list | tuple) and isinstance(b, list | tuple) and len(a) == len(b):
-        for index, (left, right) in enumerate(zip(a, b, strict=True)):
-            yield from differences(left, right, f"{path}[{index}]")
-    elif a != b and not (isinstance(a, float) and isinstance(b, float) and math.isclose(a, b, abs_tol=1e-12)):
-        yield path, a, b
-
-
-def planned_seeds(run: Run) -> tuple[int, ...]:
-    return _plan(run)[1]
-
-
-def _plan(run: Run) -> tuple[Counter[str], tuple[int, ...]]:
-    """The folders of the policies that the specification asks for, and their seeds."""
-    specification = run.record.specification
-    try:
-        if run.record.kind == "replay":
-            folders = [task_folder(*name.rsplit("/", 1)) for name in specification["policies"]]
-            return Counter(folders), parse_seeds(specification["seeds"])
-        config = PolicyConfig.model_validate(specification["evaluation"]["config"])
-    except (KeyError, TypeError, ValueError, AttributeError):
-        raise Refused(
-            f"{run.path / RUN_FILE}: the specification does not give its tasks and seeds. Restore it from a copy."
-        ) from None
-    folders = [task_folder(task, repeat) for task in config.tasks for repeat in range(config.repeats)]
-    return Counter(folders), config.heldout_seeds
+def specification_of(run: Run) -> BenchmarkSpecification:
+    return benchmark_specification(run.record, run.path / RUN_FILE)

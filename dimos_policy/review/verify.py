@@ -9,18 +9,18 @@ from typing import Any, Literal
 
 from dimos_policy.episode.machine import refuse_unfit_machine
 from dimos_policy.episode.resimulate import play
+from dimos_policy.episode.runner import Episode
 from dimos_policy.episode.survey import DIGESTS, comparable
 from dimos_policy.episode.task import Task
 from dimos_policy.episode.world import open_world
 from dimos_policy.errors import InfrastructureError, Refused
-from dimos_policy.evaluations.benchmark import Benchmark
-from dimos_policy.evaluations.drift import shorten
-from dimos_policy.evaluations.episodes import Episode
-from dimos_policy.evaluations.flow import Services, open_services
-from dimos_policy.evaluations.official import protocol_departures
-from dimos_policy.evaluations.scenes import by_task
-from dimos_policy.evaluations.settings import RunSettings
-from dimos_policy.evaluations.surveyed import survey_tasks
+from dimos_policy.evaluations.policies.benchmark import Benchmark
+from dimos_policy.evaluations.policies.official import protocol_departures
+from dimos_policy.evaluations.policies.scenes import by_task
+from dimos_policy.evaluations.policies.surveyed import survey_tasks
+from dimos_policy.evaluations.replay.drift import shorten
+from dimos_policy.evaluations.runner.services import Services, open_services
+from dimos_policy.evaluations.runner.settings import RunSettings
 from dimos_policy.jobs.environment import cpu_features
 from dimos_policy.jobs.job import Job, JobResult
 from dimos_policy.progress import Progress
@@ -32,14 +32,14 @@ from dimos_policy.review.run import (
     find_run,
     frozen_artifact,
     name_episode,
-    planned_seeds,
     read_run,
+    specification_of,
     versions_of,
 )
 from dimos_policy.review.wording import marks, name_seeds
 from dimos_policy.review.worlds import find_benchmark, tasks_of
 from dimos_policy.store.action_log import ACTION_LOG, ActionLog, load_action_log
-from dimos_policy.store.records import EpisodeRow, Record
+from dimos_policy.store.records import EpisodeOutcome, EpisodeRow, Record
 
 _BITS = ("initial_state_sha256", "steps", "final_state_sha256", "reward")
 _HEADLINES = {
@@ -107,7 +107,7 @@ def verify_run(
     progress: Progress,
     *,
     rerun: bool = False,
-    benchmark: str | None = None,
+    benchmark: str | Benchmark | None = None,
 ) -> Verification:
     """Raises `Refused` only when the check cannot be made here. A damaged run is a verdict."""
     folder = find_run(path)
@@ -138,32 +138,32 @@ def verify_run(
 
 def _unmarked_departures(run: Run, benchmark: Benchmark) -> Iterator[str]:
     """A run keeps the marks that it was published with, though the benchmark or our rules may have changed."""
-    protocol, seeds = run.record.protocol, planned_seeds(run)
+    protocol, seeds = run.record.protocol, specification_of(run).scored_seeds
     assert protocol is not None
     today = protocol_departures(benchmark, seeds, protocol.timeout_s)
     if unmarked := [each for each in today if each not in protocol.departures]:
         yield f"Made here today, the run would be marked off-protocol for: {'; '.join(unmarked)}."
 
 
-def _resimulate(task: Task, seed: int, log: ActionLog, settle: bool = False) -> JobResult:
-    """The row holds the fields of an `EpisodeRow` that the world alone decides."""
+def _resimulate(task: Task, seed: int, log: ActionLog, settle: bool = False) -> JobResult[EpisodeOutcome]:
+    """The outcome, so far as the world alone decides it."""
     with open_world(task, seed) as world:
         if log.actions.shape[1] != len(world.spec.action_low):
             raise InfrastructureError("The actions are not of the size that the world takes.")
         for _ in play(world, log):
             pass
         verdict = world.finish(settle)
-        return JobResult(
-            {
-                "success": verdict.success,
-                "solved_at_start": verdict.solved_at_start,
-                "reward": verdict.reward,
-                "steps": len(verdict.log.actions),
-                "initial_state_sha256": world.initial_state_sha256,
-                "final_state_sha256": verdict.final_state_sha256,
-                "departures": tuple(map(str, world.spec.provenance.get("departures", ()))),
-            }
+        outcome = EpisodeOutcome(
+            status="completed",
+            success=verdict.success,
+            solved_at_start=verdict.solved_at_start,
+            reward=verdict.reward,
+            steps=len(verdict.log.actions),
+            initial_state_sha256=world.initial_state_sha256,
+            final_state_sha256=verdict.final_state_sha256,
+            departures=tuple(map(str, world.spec.provenance.get("departures", ()))),
         )
+        return JobResult(outcome)
 
 
 def _simulate(run: Run, tasks: Mapping[str, Task], services: Services, rerun: bool) -> Verification:
@@ -214,7 +214,7 @@ def _simulate(run: Run, tasks: Mapping[str, Task], services: Services, rerun: bo
     )
 
 
-def _unmarked_starts(results: Mapping[EpisodeRow, dict[str, Any] | str]) -> Iterator[str]:
+def _unmarked_starts(results: Mapping[EpisodeRow, EpisodeOutcome | str]) -> Iterator[str]:
     rows = [row for row, now in results.items() if row.phase != "debug" and _was_not_noticed(row, now)]
     if rows:
         seeds = "; ".join(name_seeds(by_task((row.task, row.seed) for row in rows)))
@@ -224,16 +224,16 @@ def _unmarked_starts(results: Mapping[EpisodeRow, dict[str, Any] | str]) -> Iter
         )
 
 
-def _was_not_noticed(row: EpisodeRow, now: dict[str, Any] | str) -> bool:
-    return row.solved_at_start is None and isinstance(now, dict) and now["solved_at_start"]
+def _was_not_noticed(row: EpisodeRow, now: EpisodeOutcome | str) -> bool:
+    return row.solved_at_start is None and isinstance(now, EpisodeOutcome) and bool(now.solved_at_start)
 
 
 def _resimulate_all(
     run: Run, rows: Sequence[EpisodeRow], tasks: Mapping[str, Task], services: Services, drifted: bool
-) -> dict[EpisodeRow, dict[str, Any] | str]:
+) -> dict[EpisodeRow, EpisodeOutcome | str]:
     def simulate(
         rows: Sequence[EpisodeRow], settle: bool, label: str
-    ) -> dict[EpisodeRow, dict[str, Any] | str]:
+    ) -> dict[EpisodeRow, EpisodeOutcome | str]:
         jobs = []
         for row in rows:
             log, task = load_action_log(episode_file(run, row, ACTION_LOG)), tasks[row.task]
@@ -246,15 +246,16 @@ def _resimulate_all(
     short = [
         row
         for row, now in results.items()
-        if drifted and row.success and isinstance(now, dict) and not now["success"]
-        if now["final_state_sha256"] != row.final_state_sha256
+        if drifted and row.success and isinstance(now, EpisodeOutcome) and not now.success
+        if now.final_state_sha256 != row.final_state_sha256
     ]
     results |= simulate(short, True, "Settling")
     for row, now in results.items():
-        if isinstance(now, dict):
+        if isinstance(now, EpisodeOutcome):
             # A policy's fault fails its episode whatever the world says.
-            now["success"] &= row.status == "completed"
-            now["departures"] = tuple(dict.fromkeys([*row.departures, *now["departures"]]))
+            success = now.success and row.status == "completed"
+            departures = tuple(dict.fromkeys([*row.departures, *now.departures]))
+            results[row] = now.model_copy(update={"success": success, "departures": departures})
     return results
 
 
@@ -264,29 +265,33 @@ def _rerun_all(
     artifact = cache(lambda task, repeat: frozen_artifact(run, task, repeat))
     jobs = [
         Episode(artifact(row.task, row.repeat), tasks[row.task], row.repeat, row.seed, row.phase).job(
-            services
+            services.settings.isolation, services.settings.timeout
         )
         for row in rows
     ]
     for row, now in zip(rows, _results(jobs, services, "Policies"), strict=True):
         # Where a time limit cuts an episode off depends on the machine's speed.
-        cut = row.status == "timed_out" or (isinstance(now, dict) and now["status"] == "timed_out")
+        cut = row.status == "timed_out" or (isinstance(now, EpisodeOutcome) and now.status == "timed_out")
         bits = () if cut else ("status", *_BITS, "actions_sha256")
         yield from _differ(row, now, ("success",), bits, "running the policy again gives")
 
 
-def _results(jobs: Sequence[Job], services: Services, label: str) -> list[dict[str, Any] | str]:
-    """In the jobs' order: each one's row, or why it has none."""
-    results = {}
+def _results(
+    jobs: Sequence[Job[EpisodeOutcome]], services: Services, label: str
+) -> list[EpisodeOutcome | str]:
+    """In the jobs' order: each one's outcome, or why it has none."""
+    results: dict[str, EpisodeOutcome | str] = {}
     with services.progress.bar(label, len(jobs)) as advance:
         for finished in services.pool.run(jobs):
-            results[finished.job.key] = finished.result.row if finished.result else str(finished.failures[-1])
+            results[finished.job.key] = (
+                finished.result.value if finished.result else str(finished.failures[-1])
+            )
             advance()
     return [results[job.key] for job in jobs]
 
 
 def _differ(
-    row: EpisodeRow, now: dict[str, Any] | str, outcomes: Sequence[str], bits: Sequence[str], source: str
+    row: EpisodeRow, now: EpisodeOutcome | str, outcomes: Sequence[str], bits: Sequence[str], source: str
 ) -> Iterator[_Difference]:
     if isinstance(now, str):
         yield _Difference(True, f"{name_episode(row)}: {source} no outcome. {now}")
@@ -295,10 +300,8 @@ def _differ(
         # An old run is held to the rules of its release, and a note says what today's would change.
         excused = {"solved_at_start", "success"} if _was_not_noticed(row, now) else {"solved_at_start"}
         outcomes = [name for name in outcomes if name not in excused]
-    if field := next((name for name in (*outcomes, *bits) if getattr(row, name) != now[name]), None):
-        text = (
-            f"{name_episode(row)}: {field} is recorded as {getattr(row, field)}, and {source} {now[field]}."
-        )
+    if field := next((name for name in (*outcomes, *bits) if getattr(row, name) != getattr(now, name)), None):
+        text = f"{name_episode(row)}: {field} is recorded as {getattr(row, field)}, and {source} {getattr(now, field)}."
         yield _Difference(field in outcomes, text)
 
 

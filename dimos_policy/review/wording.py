@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from dimos_policy.seeds import format_seeds
 from dimos_policy.store.records import RunRecord, RunScore
@@ -54,6 +55,17 @@ def scene_marks(
 def name_seeds(seeds: Mapping[str, Sequence[int]]) -> list[str]:
     """A line for each task. A case has no seeds, and is given by its name."""
     return [f"{name}, seeds {format_seeds(each)}" if each else name for name, each in seeds.items()]
+
+
+def percent(rate: float | None) -> str:
+    return "no score" if rate is None else f"{rate:.1%}"
+
+
+def agent_name(agent: Mapping[str, Any] | None) -> str:
+    """With its model and thinking level, where it has them."""
+    return ", ".join(
+        str(agent[key]) for key in ("name", "model", "thinking_level") if agent and agent.get(key)
+    )
 
 
 def span(bounds: tuple[float, float]) -> str:

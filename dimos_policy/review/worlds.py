@@ -15,41 +15,43 @@ from dimos_policy.episode.sandbox import ENTRY_POINTS
 from dimos_policy.episode.source import find_top_level
 from dimos_policy.episode.task import Task
 from dimos_policy.errors import Refused, unknown
-from dimos_policy.evaluations.benchmark import Benchmark, make_task, task_names
-from dimos_policy.evaluations.replay_source import named_target
-from dimos_policy.evaluations.target import is_file_target, resolve_benchmark
-from dimos_policy.review.run import Run, frozen_artifact
+from dimos_policy.evaluations.policies.benchmark import Benchmark, make_task, task_names
+from dimos_policy.evaluations.target import resolve_benchmark
+from dimos_policy.importing import is_file_target
+from dimos_policy.review.run import Run, frozen_artifact, specification_of
 from dimos_policy.store.files import sha256, write_files
 from dimos_policy.store.records import ARTIFACT_FOLDER, task_folder
 
 
-def run_tasks(run: Run, benchmark: str | None = None) -> dict[str, Task]:
+def run_tasks(run: Run, benchmark: str | Benchmark | None = None) -> dict[str, Task]:
     """`benchmark` says where the run's benchmark is."""
     return tasks_of(run, find_benchmark(run, benchmark))
 
 
-def find_benchmark(run: Run, benchmark: str | None) -> Benchmark:
+def find_benchmark(run: Run, benchmark: str | Benchmark | None) -> Benchmark:
     if not run.record.policies or (protocol := run.record.protocol) is None:
         raise Refused(
             f"{run.path} is a run of kind {run.record.kind!r}, with no episodes. Leave out --benchmark."
         )
-    target, _ = named_target(run.record, run.path)
-    found = benchmark or _beside_run(run, target) or target
-    if not benchmark and (note := _note(run, found)) and not os.path.exists(note):
+    target = specification_of(run).evaluation.name
+    named = target if benchmark else _beside_run(run, target) or target
+    found = benchmark or named
+    if not benchmark and (note := _note(run, named)) and not os.path.exists(note):
         options = f", with the options {protocol.options!r:.400}," if protocol.options else ""
         raise Refused(
             f"The run names the benchmark {found!r:.200}{options} which you have not run here, and which would "
             "run outside the sandbox. Name it with --benchmark, if you trust it, or name a copy that you do."
         )
     try:
-        subject, _ = resolve_benchmark(found)
+        subject = resolve_benchmark(found).subject
     except Refused as refusal:
         if benchmark:
             raise
         raise Refused(f"The run's benchmark was not found. {refusal}\nName it with --benchmark.") from None
     if subject.name != protocol.benchmark:
         raise Refused(
-            f"{run.path} is a run of {protocol.benchmark}, and {benchmark or target} is {subject.name}. "
+            f"{run.path} is a run of {protocol.benchmark}, and {found if isinstance(found, str) else 'the one given'} "
+            f"is {subject.name}. "
             "Name the run's own with --benchmark."
         )
     return subject
@@ -57,7 +59,7 @@ def find_benchmark(run: Run, benchmark: str | None) -> Benchmark:
 
 def tasks_of(run: Run, subject: Benchmark) -> dict[str, Task]:
     """Under the lockstep clock, whatever the run's: an action log holds every tick."""
-    protocol, (_, config) = run.record.protocol, named_target(run.record, run.path)
+    protocol, horizon = run.record.protocol, specification_of(run).config.horizon
     assert protocol is not None
     names, offered = (
         dict.fromkeys(each.task for each in run.record.policies),
@@ -66,18 +68,14 @@ def tasks_of(run: Run, subject: Benchmark) -> dict[str, Task]:
     for name in names:
         if name not in offered:
             raise unknown(f"{subject.name} task", name, offered)
-    return {name: make_task(subject, name, protocol.options, config.get("horizon")) for name in names}
+    return {name: make_task(subject, name, protocol.options, horizon) for name in names}
 
 
-def remember_benchmark(run: Run) -> str | None:
-    """For a run that this process has just made. Returns its target, if it has one."""
-    if not run.record.policies:
-        return None
-    target, _ = named_target(run.record, run.path)
-    if note := _note(run, target):
+def remember_benchmark(run: Run) -> None:
+    """For a run that this process has just made."""
+    if run.record.policies and (note := _note(run, specification_of(run).evaluation.name)):
         with contextlib.suppress(OSError):  # Its user then names it with --benchmark.
             write_files(note.parent, {note.name: b""})
-    return target
 
 
 def _note(run: Run, target: str) -> Path | None:

@@ -37,16 +37,9 @@ def is_boolean_as_number(given: object, validated: object) -> bool:
     return isinstance(given, bool | np.bool_) and type(validated) in (int, float)
 
 
-class EpisodeRow(Record):
-    schema_version: str = "1.1"
-    task: str
-    repeat: int
-    seed: int
-    phase: Phase
-    trial: int | None = None
-    """Of a debug episode, from 1."""
-    policy_sha256: str | None
-    """None if the agent froze nothing."""
+class EpisodeOutcome(Record):
+    """How an episode ended: all that running it measures."""
+
     status: Status
     success: bool = False
     reward: float = 0.0
@@ -57,13 +50,30 @@ class EpisodeRow(Record):
     initial_state_sha256: str | None = None
     final_state_sha256: str | None = None
     actions_sha256: str | None = None
-    seen: bool = False
-    """Whether this is a scored episode on a scene that the agent could see."""
     solved_at_start: bool | None = False
     """Whether the goal was met before the policy acted, which is never a success. None if it was not checked."""
     departures: tuple[str, ...] = ()
-    attempts: int = 1
     duration_seconds: float = 0.0
+
+
+class _EpisodePlace(Record):
+    schema_version: str = "1.1"
+    task: str
+    repeat: int
+    seed: int
+    phase: Phase
+    trial: int | None = None
+    """Of a debug episode, from 1."""
+    policy_sha256: str | None
+    """None if the agent froze nothing."""
+
+
+class EpisodeRow(EpisodeOutcome, _EpisodePlace):
+    """A line of `episodes.jsonl`: which episode it is, and its outcome."""
+
+    seen: bool = False
+    """Whether this is a scored episode on a scene that the agent could see."""
+    attempts: int = 1
 
     @property
     def folder(self) -> str:

@@ -9,8 +9,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from dimos_policy.errors import Refused
+from dimos_policy.store.entries import PUBLISHED, START, RunStart
 from dimos_policy.store.files import dump_record, read_record, sync_folder, write_files
-from dimos_policy.store.journal import Journal
+from dimos_policy.store.journal import Entries, Journal
 from dimos_policy.store.records import Record, RunRecord
 from dimos_policy.text import user_path
 
@@ -30,6 +31,14 @@ def read_run_record(folder: Path) -> RunRecord:
 
 def partial_of(output: Path) -> Path:
     return output.with_name(f"{output.name}.partial")
+
+
+def find_journal(output: Path) -> Entries | None:
+    """Of the run that a command would continue in `output`, if there is one."""
+    for folder in (output, partial_of(output)):
+        if (folder / JOURNAL_FILE).is_file():
+            return Entries(folder / JOURNAL_FILE)
+    return None
 
 
 def check_output(output: Path, resume: bool = False) -> Path:
@@ -97,6 +106,13 @@ class RunDirectory:
             os.close(self._lock)
             raise
 
+    @property
+    def start(self) -> RunStart:
+        """Of a run that has begun."""
+        start = self.journal.get(START)
+        assert start is not None
+        return start
+
     def write(self, folder: str, files: Mapping[str, bytes]) -> None:
         write_files(self.path / folder, files)
 
@@ -104,8 +120,9 @@ class RunDirectory:
         self.write(".", {name: b"".join(row.model_dump_json().encode() + b"\n" for row in rows)})
 
     def write_record(self, record: RunRecord) -> None:
-        published = record.model_dump(mode="json", exclude={"explorations", "policies"})
-        self.journal.add("run", "published", published)
+        self.journal.add(
+            PUBLISHED, PUBLISHED.key, record.model_copy(update={"explorations": (), "policies": ()})
+        )
         self.write(".", {RUN_FILE: dump_record(record)})
 
     def log(self, text: str) -> None:

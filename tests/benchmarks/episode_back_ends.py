@@ -14,9 +14,9 @@ sys.path.insert(0, str(Path(__file__).parents[2]))
 from dimos_policy.episode.run import run_episode
 from dimos_policy.episode.sandbox import Sandbox
 from dimos_policy.episode.stage import open_stage
-from dimos_policy.evaluations.benchmark import make_task
+from dimos_policy.evaluations.policies.benchmark import make_task
 from dimos_policy.evaluations.target import resolve
-from dimos_policy.jobs.shelf import warm
+from dimos_policy.jobs.template_cache import warm
 from dimos_policy.store.artifact import load_artifact
 from tests.support.command import GOOD_POLICY, REACH, freeze
 from tests.support.real_dimos import benchmark
@@ -36,7 +36,7 @@ def measure(target, artifact, episodes, folder):
     figures = {"warming, once a worker": seconds(lambda: warm(task.blueprint_recipe()).description)}
 
     def episode(seed):
-        assert run_episode(artifact, task, seed, Sandbox(), 60).row["success"]
+        assert run_episode(artifact, task, seed, Sandbox(), 60).value.success
 
     episode(0)
     figures["episode"] = statistics.median(

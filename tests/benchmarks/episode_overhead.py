@@ -10,10 +10,11 @@ from pathlib import Path
 
 import numpy as np
 
-from dimos_policy.evaluations.episodes import Episode, run_episodes
-from dimos_policy.evaluations.flow import open_services
-from dimos_policy.evaluations.settings import RunSettings
+from dimos_policy.episode.runner import Episode
+from dimos_policy.evaluations.runner.services import open_services
+from dimos_policy.evaluations.runner.settings import RunSettings
 from dimos_policy.progress import Progress
+from dimos_policy.store.entries import EPISODE
 from dimos_policy.store.run_directory import RunDirectory
 from dimos_scorers.worlds.tabletop import Tabletop
 from tests.support.episodes import body, task_of, ungated
@@ -39,11 +40,11 @@ def ours(services, ticks):
     with tempfile.TemporaryDirectory() as folder:
         directory = RunDirectory(Path(folder) / "run")
         began = time.perf_counter()
-        run_episodes(
-            [Episode(POLICY, task, 0, seed, "replay") for seed in range(EPISODES)], directory, services, ""
+        services.episodes(directory).run(
+            [Episode(POLICY, task, 0, seed, "replay") for seed in range(EPISODES)], ""
         )
         elapsed = time.perf_counter() - began
-        assert [row["steps"] for row in directory.journal.all("episode").values()] == [ticks] * EPISODES
+        assert [row.steps for row in directory.journal.all(EPISODE).values()] == [ticks] * EPISODES
         directory.close()
     return elapsed / EPISODES * 1000
 

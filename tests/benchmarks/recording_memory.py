@@ -50,11 +50,15 @@ def record(path, minutes):
 
 def ask(folder):
     """In a process of its own. Prints peaks in KiB."""
-    from dimos_policy.evaluations.run import Request, run_evaluation
-    from dimos_policy.progress import Progress
+    from dimos_policy import evaluate
 
-    request = Request(str(folder / "suite.py"), folder / "out", "script", {"cells": folder / "cells.py"})
-    assert run_evaluation(request, Progress()).status == "completed"
+    cells = {"cells": folder / "cells.py"}
+    assert (
+        evaluate(
+            folder / "suite.py", folder / "out", agent="script", agent_settings=cells, quiet=True
+        ).record.status
+        == "completed"
+    )
     steps = json.loads((folder / "out/cases/last/trajectory.json").read_text())["steps"]
     kernel = [int(step["observation"]["results"][0]["content"]) for step in steps if "observation" in step]
     print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, *kernel)

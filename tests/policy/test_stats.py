@@ -8,7 +8,7 @@ from statsmodels.stats.contingency_tables import mcnemar
 from statsmodels.stats.proportion import confint_proportions_2indep, proportion_confint
 
 from dimos_policy import stats
-from dimos_policy.evaluations.scoring import score_run
+from dimos_policy.evaluations.policies.scoring import score_run
 from dimos_policy.store.records import EpisodeRow
 from tests.support.coverage import KINDS, coverage
 

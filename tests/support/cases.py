@@ -5,13 +5,11 @@ import shutil
 
 import numpy as np
 
-from dimos_policy.evaluations.run import Request, run_evaluation
-from dimos_policy.evaluations.settings import RunSettings
-from dimos_policy.progress import Progress
+import dimos_policy as dp
 from dimos_policy.store.results import read_results
 from dimos_runtime.memory.messages import Image, OccupancyGrid, PointCloud2, PoseStamped, Vector3
 from dimos_runtime.memory.writer import MemoryWriter
-from tests.support.command import PLUGINS, ROOT
+from tests.support.command import PLUGINS, ROOT, record_of
 
 EXAMPLE = ROOT / "examples" / "room_count"
 KEY = "sk-scripted-0123456789abcdef"
@@ -64,8 +62,8 @@ def write_suite(folder, source):
 
 def evaluate(target, output, agent, config=None, workers=2, resume=False, **settings):
     """The run's record, and for a suite its rows by case."""
-    run = RunSettings(workers=workers, resume=resume)
-    record = run_evaluation(Request(str(target), output, agent, settings, config or {}, run), Progress())
+    how = {"agent": agent, "agent_settings": settings, "config": config, "workers": workers, "resume": resume}
+    record = record_of(dp.evaluate, target, output, **how)
     return record, {row.case_id: row for row in read_results(output)} if record.kind == "suite" else {}
 
 

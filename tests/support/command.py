@@ -8,6 +8,7 @@ import sys
 import time
 import uuid
 from pathlib import Path
+from unittest import mock
 
 import psutil
 import pytest
@@ -143,3 +144,17 @@ def refusal(*arguments):
     with pytest.raises(Refused) as refused:
         build_app(arguments[0])(list(map(str, arguments)), standalone_mode=False)
     return str(refused.value)
+
+
+def record_of(function, *arguments, **keywords):
+    """The record of the run that `evaluate` or `replay` makes, whether it completes or fails.
+
+    It has no page, whose videos would take longer than the run.
+    """
+    from dimos_policy.errors import RunFailed
+
+    try:
+        with mock.patch("dimos_policy.api.add_report"):
+            return function(*arguments, **keywords, quiet=True).record
+    except RunFailed as failure:
+        return failure.record

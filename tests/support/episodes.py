@@ -7,9 +7,9 @@ import psutil
 
 from dimos_policy.episode.run import run_episode
 from dimos_policy.episode.sandbox import Sandbox
-from dimos_policy.evaluations.benchmark import make_task
+from dimos_policy.evaluations.policies.benchmark import make_task
 from dimos_policy.evaluations.target import resolve
-from dimos_policy.jobs import shelf
+from dimos_policy.jobs import template_cache
 from dimos_policy.store.artifact import Artifact, Manifest
 from dimos_policy.store.files import sha256
 from tests.support.command import REACH
@@ -56,7 +56,7 @@ class Played:
 
 def forks():
     """Every process of an episode that is still there."""
-    templates = [template._process.pid for template in shelf._templates.values() if template.alive]
+    templates = [template._process.pid for template in template_cache._templates.values() if template.alive]
     return {child.pid for pid in templates for child in psutil.Process(pid).children(recursive=True)}
 
 
@@ -67,7 +67,7 @@ def play(source, task=None, seed=0, isolation="sandbox", timeout_s=20.0):
         result = run_episode(ungated(source), task, seed, Sandbox(isolation, task.private), timeout_s)
     finally:
         assert forks() <= before
-    return Played(result.row, result.files)
+    return Played(result.value.model_dump(mode="json"), result.files)
 
 
 def body(*lines):

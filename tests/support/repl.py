@@ -3,10 +3,10 @@
 import contextlib
 import threading
 
-from dimos_policy.explore.repl import Repl
+from dimos_policy.tools.repl import Repl
 
 
 def open_repl(sandbox):
-    furnishings = {"trials": [], "first_look": {}}
-    furnish = "dimos_runtime.guest.submission:furnish"
-    return contextlib.closing(Repl(sandbox, furnish, lambda: furnishings, None, threading.Event()))
+    globals_data = {"trials": [], "first_look": {}}
+    make_globals = "dimos_runtime.guest.submission:make_globals"
+    return contextlib.closing(Repl(sandbox, make_globals, lambda: globals_data, None, threading.Event()))

@@ -9,7 +9,7 @@ import pytest
 
 from dimos_policy import api
 from dimos_policy.evaluations.cases.summary import summarise_cases
-from dimos_policy.evaluations.scoring import score_run
+from dimos_policy.evaluations.policies.scoring import score_run
 from dimos_policy.store.results import CaseResult
 from dimos_policy.store.steps import Usage
 from tests.support.command import IDLE_POLICY, PLUGINS, cells

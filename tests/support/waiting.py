@@ -8,7 +8,7 @@ SHELL_WAIT = ": > waiting; while test -e waiting; do sleep 0.02; done"
 # It runs the instruction with its one tool, and answers with what that printed.
 OBEDIENT = """
 from dimos_policy.agents.agent import Prompt
-from dimos_policy.agents.case_agent import CaseAgent
+from dimos_policy.agents.cases.case_agent import CaseAgent
 
 class Obedient(CaseAgent):
     name = "obedient"

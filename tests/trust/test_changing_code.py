@@ -8,11 +8,9 @@ import psutil
 import pytest
 
 import dimos_policy as dp
-from dimos_policy.evaluations.replay import replay
-from dimos_policy.evaluations.settings import RunSettings
-from dimos_policy.progress import Progress
+from dimos_policy import replay
 from tests.support.changing import POLICY, after_first_episode, edit, lower_goal, write_plugin
-from tests.support.command import record, rows
+from tests.support.command import record, record_of, rows
 
 pytestmark = pytest.mark.slow
 
@@ -21,7 +19,7 @@ SUITE = """
 import os, runpy
 from pathlib import Path
 from dimos_policy import Agent, AgentResult, EvalCase, Sim, Usage
-from dimos_policy.agents.case_agent import CaseAgent, Prompt
+from dimos_policy.agents.cases.case_agent import CaseAgent, Prompt
 HERE = Path(__file__).parent
 LINE = runpy.run_path(str(HERE / "line.py"))["BENCHMARK"]
 
@@ -90,8 +88,9 @@ def _own_folder(tmp_path, monkeypatch):
 
 def score(frozen, folder, seeds=(0, 1, 2), resume=False):
     """A replay on one worker, without its page."""
-    settings = RunSettings(workers=1, resume=resume)
-    return replay(frozen, folder / "run", seeds, settings, Progress(), benchmark=f"{folder}/{TARGET}")
+    return record_of(
+        replay, frozen, folder / "run", seeds=seeds, workers=1, resume=resume, benchmark=f"{folder}/{TARGET}"
+    )
 
 
 def evaluate(target, **settings):

@@ -21,9 +21,9 @@ import dimos_scorers
 from dimos_policy.cache import environment_python
 from dimos_policy.episode.sandbox import Sandbox
 from dimos_policy.episode.world import open_world
-from dimos_policy.evaluations.cases.live import Deadline
-from dimos_policy.evaluations.cases.shell import Shell
 from dimos_policy.jobs.template import Template
+from dimos_policy.tools.deadline import Deadline
+from dimos_policy.tools.shell import Shell
 from tests.support.command import GOOD_POLICY, PLUGINS
 from tests.support.episodes import body, play, task_of
 from tests.support.repl import open_repl
@@ -184,10 +184,8 @@ def test_repl_cannot(probe, isolation, repl, victims):
     "change", ["open(path, 'a').close()", "os.rename(path, path)", "open(path + '2', 'w')"]
 )
 def test_repl_can_read_its_trials_and_cannot_change_them(change, isolation, repl):
-    (repl.shelf / "log.jsonl").write_text("evidence")
-    code = (
-        f"path = {str(repl.shelf / 'log.jsonl')!r}\nassert open(path).read() == 'evidence'\n{attempt(change)}"
-    )
+    (repl.read_only / "log.jsonl").write_text("evidence")
+    code = f"path = {str(repl.read_only / 'log.jsonl')!r}\nassert open(path).read() == 'evidence'\n{attempt(change)}"
     assert repl.execute(code).content == [expected(isolation)]
 
 

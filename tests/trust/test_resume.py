@@ -3,12 +3,13 @@ import json
 import random
 import signal
 import time
+from typing import Any
 
 import psutil
 import pytest
 
 from dimos_policy.errors import Refused
-from dimos_policy.store.journal import Journal
+from dimos_policy.store.journal import Journal, Kind
 from tests.support.command import (
     GOOD_POLICY,
     IDLE_POLICY,
@@ -132,18 +133,18 @@ def test_second_process_on_the_same_output_is_refused(tmp_path):
 
 
 def test_journal_drops_a_row_torn_at_any_byte_and_goes_on(tmp_path):
-    path = tmp_path / "journal.jsonl"
+    path, note = tmp_path / "journal.jsonl", Kind("note", Any)
     with contextlib.closing(Journal(path)) as written:
-        written.add("episode", "a", {"n": 1})
+        written.add(note, "a", {"n": 1})
         whole = path.stat().st_size
-        written.add("episode", "b", {"n": "é"})
+        written.add(note, "b", {"n": "é"})
     data = path.read_bytes()
     for size in range(len(data)):
         path.write_bytes(data[:size])
         with contextlib.closing(Journal(path)) as reopened:
-            reopened.add("episode", "c", 3)
+            reopened.add(note, "c", 3)
         with contextlib.closing(Journal(path)) as reopened:
-            assert reopened.all("episode") == ({"a": {"n": 1}, "c": 3} if size >= whole else {"c": 3})
+            assert reopened.all(note) == ({"a": {"n": 1}, "c": 3} if size >= whole else {"c": 3})
 
 
 @pytest.mark.parametrize(

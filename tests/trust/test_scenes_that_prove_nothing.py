@@ -10,7 +10,7 @@ import pytest
 import dimos_policy as dp
 from dimos_policy import stats
 from dimos_policy.cli.summary import summarise
-from dimos_policy.evaluations.scoring import score_run
+from dimos_policy.evaluations.policies.scoring import score_run
 from dimos_policy.store.records import EpisodeRow
 from tests.support.command import IDLE_POLICY, PLUGINS
 from tests.support.episodes import body, play, task_of

@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from dimos_policy.episode.sandbox import Sandbox
-from dimos_policy.explore.repl import Repl
+from dimos_policy.tools.repl import Repl
 from tests.support.command import GOOD_POLICY, REACH
 from tests.support.episodes import body, play, task_of
 
@@ -183,9 +183,13 @@ def repl():
     def answer(request):
         return [request[0], "refused", None]
 
-    furnishings = {"trials": [], "first_look": {}}
+    globals_data = {"trials": [], "first_look": {}}
     session = Repl(
-        Sandbox(), "dimos_runtime.guest.submission:furnish", lambda: furnishings, answer, threading.Event()
+        Sandbox(),
+        "dimos_runtime.guest.submission:make_globals",
+        lambda: globals_data,
+        answer,
+        threading.Event(),
     )
     with contextlib.closing(session):
         yield session

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pydantic import Field, ValidationError
+from pydantic import Field
 
 from dimos_policy.agents.agent import LAPSES, Agent
-from dimos_policy.errors import InfrastructureError, Refused, invalid
+from dimos_policy.errors import InfrastructureError, Refused
 from dimos_policy.evaluations.adapters.adapter import (
     BenchmarkAdapter,
     BenchmarkItem,
@@ -27,21 +27,21 @@ from dimos_policy.evaluations.adapters.records import (
     Manifest,
     Question,
     QuestionRecord,
-    question_digest,
 )
 from dimos_policy.evaluations.adapters.revision import own_revision
 from dimos_policy.evaluations.adapters.sampling import SEEDS, draw_seed, group_of, sample_rows
-from dimos_policy.evaluations.cases.case import EvalCase, Suite
-from dimos_policy.evaluations.cases.flow import CaseFlow, SuiteConfig
+from dimos_policy.evaluations.cases.case import EvalCase, Suite, question_digest
+from dimos_policy.evaluations.cases.flow import CaseFlow
 from dimos_policy.evaluations.cases.prepared import prepare
-from dimos_policy.evaluations.flow import Services
-from dimos_policy.evaluations.importing import guarded
-from dimos_policy.evaluations.settings import AgentLimits
-from dimos_policy.evaluations.target import Target
+from dimos_policy.evaluations.runner.services import Services
+from dimos_policy.evaluations.runner.target import Target, read_settings
+from dimos_policy.importing import guarded
+from dimos_policy.store.entries import BENCHMARK_SCORES, SEED_DRAWN
 from dimos_policy.store.files import dump_record
 from dimos_policy.store.records import Protocol, Settings
 from dimos_policy.store.results import CaseResult
 from dimos_policy.store.run_directory import LOG_FILE, RunDirectory
+from dimos_policy.store.specification import AgentLimits, Specification
 from dimos_policy.store.steps import Usage
 from dimos_runtime.process.lifetime import remove_tree
 
@@ -55,19 +55,16 @@ class SampleConfig(Settings):
     retries: int = Field(default=0, ge=0, le=10)
 
 
-def read_sample_config(values: Mapping[str, Any], source: str) -> SampleConfig:
-    try:
-        return SampleConfig.model_validate(values)
-    except ValidationError as error:
-        raise invalid(source, error, SampleConfig.model_fields) from None
-
-
 class AdapterFlow(CaseFlow):
     def __init__(
-        self, target: Target, agent: Agent, limits: AgentLimits, services: Services, output: Path
+        self,
+        target: Target[BenchmarkAdapter],
+        output: Path,
+        agent: Agent,
+        limits: AgentLimits,
+        services: Services,
     ) -> None:
-        adapter, config = target.subject, read_sample_config(target.config, target.source)
-        assert isinstance(adapter, BenchmarkAdapter)
+        adapter, config = target.subject, read_settings(SampleConfig, target)
         if not all(isinstance(getattr(adapter, name, None), str) for name in ("name", "revision")):
             raise Refused(f"{target.reference} needs a `name` and a `revision`, both strings. Add them.")
         # Listing the items may download gigabytes, so whatever can be refused without them comes first.
@@ -79,7 +76,9 @@ class AdapterFlow(CaseFlow):
         rows = sample_rows(adapter.name, items, config.groups, seed)
         cases: list[EvalCase] = guarded(adapter.name, lambda: _cases(adapter, [items[row] for row in rows]))
         suite = Suite(adapter.name, cases, *guarded(adapter.name, lambda: _home(adapter)))
-        super().__init__(suite, SuiteConfig(retries=config.retries), agent, limits, services)
+        super().__init__(
+            Target(suite, suite.name, {"retries": config.retries}), output, agent, limits, services
+        )
         self._adapter = adapter
         self._departures: list[str] = guarded(adapter.name, lambda: _listed(adapter, "departures", str))
         self._manifest = Manifest(
@@ -99,9 +98,8 @@ class AdapterFlow(CaseFlow):
             ),
         )
 
-    def specification(self) -> dict[str, Any]:
-        config = self._manifest.model_dump(include={"groups", "seed"})
-        return super().specification() | {"evaluation": {"name": self._adapter.name, "config": config}}
+    def specification(self) -> Specification:
+        return self.specify(self._manifest.model_dump(include={"groups", "seed"}))
 
     def fingerprint(self) -> dict[str, Any]:
         return self._manifest.model_dump(include={"revision", "provenance"}) | super().fingerprint()
@@ -109,13 +107,13 @@ class AdapterFlow(CaseFlow):
     def run(self, directory: RunDirectory) -> None:
         self._write_manifest(directory)
         # A resumed run's earlier scores are of other replies.
-        directory.journal.add("marks", "", {})
+        directory.journal.add(BENCHMARK_SCORES, "", {})
         folder, refused = directory.path / BENCHMARK_FOLDER, directory.path / f"{BENCHMARK_FOLDER}.refused"
         for stale in (folder, refused):
             remove_tree(stale)
         super().run(directory)
         try:
-            directory.journal.add("marks", "", self._score(directory))
+            directory.journal.add(BENCHMARK_SCORES, "", self._score(directory))
         except BaseException:
             # Files that failed a cross-check must not be taken for the score.
             if folder.exists():
@@ -124,13 +122,13 @@ class AdapterFlow(CaseFlow):
 
     def summarise(self, directory: RunDirectory) -> dict[str, Any]:
         questions = {each.id: each for each in self._manifest.questions}
-        marks, files = directory.journal.get("marks", "") or {}, {}
+        scores, files = directory.journal.get(BENCHMARK_SCORES) or {}, {}
         for row in self._results(directory):
             record = QuestionRecord(
                 **dict(row),
                 ordinal=questions[row.case_id].ordinal,
                 question_sha256=questions[row.case_id].sha256,
-                prediction=marks[row.case_id][1] if marks else None,
+                prediction=scores[row.case_id][1] if scores else None,
             )
             files[f"{row.folder}/{RECORD_FILE}"] = dump_record(record)
         directory.write(".", files)
@@ -138,7 +136,7 @@ class AdapterFlow(CaseFlow):
         if self._departures:
             fields["protocol"] = Protocol(
                 benchmark=self._adapter.name,
-                timeout_s=self._services.settings.timeout,
+                timeout_s=self.services.settings.timeout,
                 horizons={},
                 official=False,
                 departures=tuple(self._departures),
@@ -146,11 +144,11 @@ class AdapterFlow(CaseFlow):
         return fields
 
     def _write_manifest(self, directory: RunDirectory) -> None:
-        if (drawn := directory.journal.get("sample", "drawn")) is None:
-            directory.journal.add("sample", "drawn", drawn := self._manifest.seed_drawn)
+        if (drawn := directory.journal.get(SEED_DRAWN)) is None:
+            directory.journal.add(SEED_DRAWN, SEED_DRAWN.key, drawn := self._manifest.seed_drawn)
         manifest = self._manifest.model_copy(update={"seed_drawn": drawn})
         directory.write(".", {MANIFEST_FILE: dump_record(manifest)})
-        self._services.progress(
+        self.services.progress(
             f"{manifest.task}: {manifest.groups} of {manifest.groups_available} groups, "
             f"{len(manifest.questions)} questions, seed {manifest.seed}{' (drawn)' if drawn else ''}"
         )
@@ -172,36 +170,36 @@ class AdapterFlow(CaseFlow):
             raise InfrastructureError(f"No question was answered, so there is no score. {why}")
         (folder := directory.path / BENCHMARK_FOLDER).mkdir()
         try:
-            marks = self._adapter.score(replies, folder)
+            scores = self._adapter.score(replies, folder)
         except (InfrastructureError, Refused):
             raise
         except (Exception, SystemExit) as error:  # A benchmark's own script may end with `sys.exit`.
             raise InfrastructureError(f"{name}: score() raised {error!r:.300}. See {LOG_FILE}.") from error
-        if not isinstance(marks, Mapping) or marks.keys() != replies.keys():
+        if not isinstance(scores, Mapping) or scores.keys() != replies.keys():
             raise InfrastructureError(
                 f"{name}: score() must return a mapping with just the ids that it is given."
             )
         checked: dict[str, tuple[float, Any]] = {}
-        for case_id, mark in marks.items():
-            match mark:
+        for case_id, given in scores.items():
+            match given:
                 case (score, prediction) if (
                     isinstance(score, numbers.Real | np.bool_) and 0 <= float(score) <= 1
                 ):
                     checked[case_id] = (float(score), _storable(prediction))
                 case _:
                     raise InfrastructureError(
-                        f"{name}: score() gave {case_id} {mark!r:.80}, and not (a score from 0 to 1, an answer)."
+                        f"{name}: score() gave {case_id} {given!r:.80}, and not (a score from 0 to 1, an answer)."
                     )
             if checked[case_id][0] and (case_id in lost or prediction is None):
                 raise InfrastructureError(f"{name}: score() gave credit to {case_id}, which has no answer.")
         return checked
 
     def _results(self, directory: RunDirectory) -> list[CaseResult]:
-        rows, marks = super()._results(directory), directory.journal.get("marks", "")
-        if not marks:
+        rows, scores = super()._results(directory), directory.journal.get(BENCHMARK_SCORES)
+        if not scores:
             return rows
         thresholds = {case.id: case.threshold for case in self._suite.cases}
-        return [_marked(row, thresholds[row.case_id], *marks[row.case_id]) for row in rows]
+        return [_scored(row, thresholds[row.case_id], *scores[row.case_id]) for row in rows]
 
 
 def _items(adapter: BenchmarkAdapter) -> list[BenchmarkItem]:
@@ -243,7 +241,7 @@ def _listed(adapter: BenchmarkAdapter, method: str, kind: Any) -> list[Any]:
     return list(found)
 
 
-def _marked(row: CaseResult, threshold: float, score: float, prediction: Any) -> CaseResult:
+def _scored(row: CaseResult, threshold: float, score: float, prediction: Any) -> CaseResult:
     update: dict[str, Any] = {"score": score, "passed": score >= threshold}
     if row.status != "infrastructure_error":
         update["status"] = "graded" if prediction is not None else "invalid"

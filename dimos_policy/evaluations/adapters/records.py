@@ -1,13 +1,9 @@
 """What a run of an adapter stores besides a suite's files: its manifest, and a record of each question."""
 
-import json
-from collections.abc import Sequence
 from typing import Any
 
-from dimos_policy.store.files import sha256
 from dimos_policy.store.records import Record
 from dimos_policy.store.results import CaseResult
-from dimos_policy.store.steps import Content
 
 MANIFEST_FILE = "manifest.json"
 RECORD_FILE = "record.json"
@@ -41,11 +37,3 @@ class QuestionRecord(CaseResult):
     question_sha256: str
     prediction: Any = None
     """What the benchmark's parser read from the answer."""
-
-
-def question_digest(parts: Sequence[Content]) -> str:
-    """Of a text's UTF-8 bytes. Of several parts: of a JSON list of each part's type and digest."""
-    digests = [
-        ("text", sha256(p.encode())) if isinstance(p, str) else ("image", sha256(p.data)) for p in parts
-    ]
-    return digests[0][1] if len(digests) == 1 else sha256(json.dumps(digests).encode())

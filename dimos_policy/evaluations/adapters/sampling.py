@@ -6,9 +6,10 @@ from pathlib import Path
 
 from dimos_policy.errors import Refused
 from dimos_policy.evaluations.adapters.adapter import BenchmarkItem
+from dimos_policy.store.entries import START
 from dimos_policy.store.files import sha256
-from dimos_policy.store.journal import read_journal
-from dimos_policy.store.run_directory import JOURNAL_FILE, partial_of
+from dimos_policy.store.run_directory import find_journal
+from dimos_policy.store.specification import Specification
 
 SEEDS = 2**32
 
@@ -37,10 +38,9 @@ def sample_rows(name: str, items: Sequence[BenchmarkItem], groups: int | None, s
 
 def draw_seed(output: Path) -> int:
     """A new one, unless `output` is a run to resume, which must go on with the same sample."""
-    for folder in (output, partial_of(output)):
-        if (folder / JOURNAL_FILE).is_file():
-            start = read_journal(folder / JOURNAL_FILE)[0]["run"].get("start")
-            match start:
-                case {"specification": {"evaluation": {"config": {"seed": int(seed)}}}}:
-                    return seed
+    journal = find_journal(output)
+    if start := journal and journal.get(START):
+        seed = Specification.model_validate(start.specification).evaluation.config.get("seed")
+        if isinstance(seed, int):
+            return seed
     return secrets.randbelow(SEEDS)

@@ -9,7 +9,7 @@ import traceback
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, wait
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,19 +24,19 @@ from dimos_policy.agents.agent import (
     ToolResult,
     extending,
 )
-from dimos_policy.agents.case_agent import CaseAgent, equip
+from dimos_policy.agents.cases.case_agent import CaseAgent, equip
 from dimos_policy.episode.sandbox import Sandbox
 from dimos_policy.episode.world import SOLVED_AT_START, Verdict
 from dimos_policy.errors import InfrastructureError, Refused
 from dimos_policy.evaluations.cases.case import EvalCase, Outcome
-from dimos_policy.evaluations.cases.live import Deadline
 from dimos_policy.evaluations.cases.prepared import Prepared
 from dimos_policy.evaluations.cases.scene import OpenScene
 from dimos_policy.evaluations.cases.summary import scene_fields
 from dimos_policy.explore.session import OutOfTime, SessionLog
 from dimos_policy.jobs.job import CodeChanged
-from dimos_policy.store.results import case_folder
+from dimos_policy.store.results import CaseResult, CaseStatus, case_folder
 from dimos_policy.store.run_directory import RunDirectory
+from dimos_policy.tools.deadline import Deadline
 from dimos_runtime.client.trial import MEMORY_FILE
 from dimos_runtime.memory.reader import open_memory
 from dimos_runtime.wire.clock import awake
@@ -48,14 +48,21 @@ _LATE_CALL_S = 2.0
 _STOP_WITHIN_S = 20.0
 
 
+class _Grade(NamedTuple):
+    status: CaseStatus
+    score: float | None
+    passed: bool | None
+    error: str | None
+
+
 class Cancelled(Exception):
     """The run was interrupted, so this attempt has no result."""
 
 
 def attempt_case(
     prepared: Prepared, agent: Agent, limits: Limits, sandbox: Sandbox, run: RunDirectory, key: str
-) -> tuple[dict[str, Any], bool]:
-    """The measured fields of a `CaseResult`, and whether its error is permanent. Spend is journaled under `key`."""
+) -> tuple[CaseResult, bool]:
+    """The result, and whether its error is permanent. The spend is not in it, but in the journal, under `key`."""
     case, folder, deadline = prepared.case, case_folder(prepared.case.id), Deadline(limits.cancel)
     modules = agent.wanted_modules() if isinstance(agent, CaseAgent) else ()
     limits = dataclasses.replace(limits, on_exchange=lambda exchange: _keep(run.path / folder, exchange))
@@ -89,23 +96,24 @@ def attempt_case(
         log.discard()
     if cancelled:
         raise Cancelled
-    fields = {
-        "answer": _storable(answer),
-        "stop_reason": reason,
-        "turns": len(steps),
-        "tool_calls": sum(len(step.calls) for step in steps),
-        "duration_seconds": round(seconds, 3),
-    }
     if error is not None:
-        return fields | _unscored(case, "infrastructure_error", error), permanent
-    if verdict is not None:
-        fields |= scene_fields(prepared, verdict)
-        if verdict.solved_at_start:
-            return fields | _unscored(case, "graded" if case.grade else "ungraded", SOLVED_AT_START), False
-    # A robot is graded on what it did, whatever the model said last.
-    if reason in LAPSES and verdict is None and case.grade is not None:
-        return fields | _unscored(case, "invalid", LAPSES[reason]), False
-    return fields | _grade(prepared, Outcome(answer, steps, reason), verdict, run), False
+        grade, verdict = _unscored(case, "infrastructure_error", error), None
+    else:
+        grade = _grade(prepared, Outcome(answer, steps, reason), verdict, run)
+    row = CaseResult(
+        case_id=case.id,
+        group=case.group or case.id,
+        tags=tuple(sorted(case.tags)),
+        instruction="\n".join(part if isinstance(part, str) else "[image]" for part in case.instruction),
+        answer=_storable(answer),
+        stop_reason=reason,
+        turns=len(steps),
+        tool_calls=sum(len(step.calls) for step in steps),
+        duration_seconds=round(seconds, 3),
+        **grade._asdict(),
+        **(scene_fields(prepared, verdict) if verdict else {}),
+    )
+    return row, permanent and error is not None
 
 
 def _let_agent_work(
@@ -151,12 +159,15 @@ def _keep(folder: Path, exchange: Mapping[str, Any]) -> None:
         file.write(json.dumps({"schema_version": "1.0", **exchange}) + "\n")
 
 
-def _grade(
-    prepared: Prepared, outcome: Outcome, verdict: Verdict | None, run: RunDirectory
-) -> dict[str, Any]:
+def _grade(prepared: Prepared, outcome: Outcome, verdict: Verdict | None, run: RunDirectory) -> _Grade:
     case = prepared.case
+    if verdict is not None and verdict.solved_at_start:
+        return _unscored(case, "graded" if case.grade else "ungraded", SOLVED_AT_START)
     if case.grade is None:
         return _unscored(case, "ungraded", None)
+    # A robot is graded on what it did, whatever the model said last.
+    if outcome.stop_reason in LAPSES and verdict is None:
+        return _unscored(case, "invalid", LAPSES[outcome.stop_reason])
     recording = prepared.recording.path if prepared.recording else None
     if verdict is not None:
         recording = run.path / case_folder(case.id) / MEMORY_FILE
@@ -178,17 +189,13 @@ def _grade(
     except (Exception, SystemExit) as error:  # noqa: BLE001 - It costs this case alone, and is counted.
         run.log(f"{case_folder(case.id)}: the grader raised.\n{traceback.format_exc()}")
         return _unscored(case, "grader_error", f"{type(error).__name__}: {error}")
-    return {"status": "graded", "score": float(score), "passed": float(score) >= case.threshold}
+    return _Grade("graded", float(score), float(score) >= case.threshold, None)
 
 
-def _unscored(case: EvalCase, status: str, error: str | None) -> dict[str, Any]:
-    counts = case.grade is not None
-    return {
-        "status": status,
-        "score": 0.0 if counts else None,
-        "passed": False if counts else None,
-        "error": error and _storable(error),
-    }
+def _unscored(case: EvalCase, status: CaseStatus, error: str | None) -> _Grade:
+    """A miss, unless the case has no grader."""
+    error = error and _storable(error)
+    return _Grade(status, None, None, error) if case.grade is None else _Grade(status, 0.0, False, error)
 
 
 def _storable(text: str) -> str:

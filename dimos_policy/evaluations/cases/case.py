@@ -1,5 +1,6 @@
 """A case is an environment, an instruction and a grader. A suite is a list of them."""
 
+import json
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from dimos_policy.evaluations.cases.environments import Environment
+from dimos_policy.store.files import sha256
 from dimos_policy.store.steps import Content, Image, Step
 from dimos_runtime.memory.reader import Memory
 
@@ -86,3 +88,11 @@ class Suite:
     """What the environments' paths are relative to."""
     private: tuple[str, ...] = ()
     """Paths that hold answers. They are hidden even if they lie in the Python installation."""
+
+
+def question_digest(parts: Sequence[Content]) -> str:
+    """Of a text's UTF-8 bytes. Of several parts: of a JSON list of each part's type and digest."""
+    digests = [
+        ("text", sha256(p.encode())) if isinstance(p, str) else ("image", sha256(p.data)) for p in parts
+    ]
+    return digests[0][1] if len(digests) == 1 else sha256(json.dumps(digests).encode())

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
-from dimos_policy.evaluations.benchmark import Benchmark
+from dimos_policy.evaluations.policies.benchmark import Benchmark
 from dimos_runtime.memory.reader import Memory
 from dimos_runtime.memory.stream import Stream
 

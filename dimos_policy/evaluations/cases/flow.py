@@ -3,32 +3,35 @@
 import contextlib
 import fnmatch
 import json
-import threading
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
-from pydantic import Field, ValidationError
+from pydantic import Field
 
 from dimos_policy.agents.agent import Agent, Limits
 from dimos_policy.agents.setting_types import Names
-from dimos_policy.errors import InfrastructureError, Refused, invalid, unknown
+from dimos_policy.errors import InfrastructureError, Refused, unknown
 from dimos_policy.evaluations.cases.attempt import Cancelled, attempt_case
 from dimos_policy.evaluations.cases.case import EvalCase, Suite
 from dimos_policy.evaluations.cases.code_digest import code_digest
 from dimos_policy.evaluations.cases.prepared import Prepared, prepare
 from dimos_policy.evaluations.cases.summary import describe_case_scenes, summarise_cases
-from dimos_policy.evaluations.flow import Flow, Services
-from dimos_policy.evaluations.official import describe_agent
-from dimos_policy.evaluations.settings import AgentLimits
+from dimos_policy.evaluations.runner.flow import AgentFlow
+from dimos_policy.evaluations.runner.services import Services
+from dimos_policy.evaluations.runner.settings import RunSettings, describe_agent
+from dimos_policy.evaluations.runner.target import Target, read_settings
+from dimos_policy.evaluations.runner.threads import run_in_threads
 from dimos_policy.explore.session import spend
-from dimos_policy.jobs.job import Job, JobResult
-from dimos_policy.jobs.pool import Pool
+from dimos_policy.store.entries import ATTEMPTS, CASE
 from dimos_policy.store.files import dump_record, sha256
 from dimos_policy.store.records import Settings
 from dimos_policy.store.results import RESULTS_FILE, SUMMARY_FILE, CaseResult, case_folder
 from dimos_policy.store.run_directory import LOG_FILE, RunDirectory
+from dimos_policy.store.specification import AgentLimits, Specification
 
 _ATTEMPTS_FOLDER = "attempts"
 
@@ -43,70 +46,51 @@ class SuiteConfig(Settings):
     """Further attempts at a case that is lost to infrastructure. Each may spend as much as the first."""
 
 
-def read_suite_config(values: Mapping[str, Any], source: str) -> SuiteConfig:
-    try:
-        return SuiteConfig.model_validate(values)
-    except ValidationError as error:
-        raise invalid(source, error, SuiteConfig.model_fields) from None
-
-
-class CaseFlow(Flow):
+class CaseFlow(AgentFlow):
     kind = "suite"
+    answers_cases = True
+
+    @classmethod
+    def check(cls, target: Target[Any], settings: RunSettings) -> None:
+        """The machine is checked as a case's tools are set up, since it may need none."""
+        if settings.ray or settings.clock != "lockstep":
+            raise Refused("Cases run on this machine, in lockstep. Drop --ray and --clock.")
 
     def __init__(
-        self, suite: Suite, config: SuiteConfig, agent: Agent, limits: AgentLimits, services: Services
+        self, target: Target[Suite], output: Path, agent: Agent, limits: AgentLimits, services: Services
     ) -> None:
-        self._suite, self._config, self._agent, self._limits = suite, config, agent, limits
-        self._services = services
+        suite, config = target.subject, read_settings(SuiteConfig, target)
+        super().__init__(replace(target, reference=suite.name), output, agent, limits, services)
+        self._suite, self._config = suite, config
         self._cases = prepare(_select(suite, config), suite, agent, services)
         private = {*suite.private, *(path for each in self._cases for path in each.private)}
         self._sandbox = services.sandbox(sorted(private))
         self._stopped_by: CaseResult | None = None
 
     def run(self, directory: RunDirectory) -> None:
-        services, results = self._services, self._results(directory)
+        services, results = self.services, self._results(directory)
         done = {row.case_id for row in results if row.status != "infrastructure_error"}
-        jobs = [
-            Job(
-                each.case.id,
-                partial(self._solve, each, directory),
-                each.task.affinity if each.task else "",
-                0,
-            )
-            for each in self._cases
-            if each.case.id not in done
-        ]
         # A suite runs no episodes, so its workers are its agents.
         settings = services.settings
         at_once = settings.model_copy(
             update={"parallel_agents": settings.parallel_agents or settings.workers}
         )
-        size = at_once.agents_at_once(self._agent)
-        with (
-            Pool(_ThreadWorker, size) as pool,
-            services.progress.bar("Cases", len(self._cases), len(done)) as advance,
-        ):
-            try:
-                for finished in pool.run(jobs):
-                    finished.require()
-                    if self._stopped_by is None:
-                        advance()
-            except BaseException:
-                services.cancel.set()  # Closing the pool waits for the cases under way.
-                raise
+        with services.progress.bar("Cases", len(self._cases), len(done)) as advance:
+            works = [
+                partial(self._solve, each, directory, advance)
+                for each in self._cases
+                if each.case.id not in done
+            ]
+            run_in_threads(works, at_once.agents_at_once(self.agent), services)
         if (cause := self._stopped_by) and (left := len(self._cases) - len(self._results(directory))):
             raise InfrastructureError(
                 f"The suite stopped with {left} of its cases not started, since they would fail as "
                 f"{cause.case_id} did: {cause.error}"
             )
 
-    def specification(self) -> dict[str, Any]:
+    def specification(self) -> Specification:
         config = self._config.model_dump(mode="json", exclude={"retries"})
-        return {
-            "evaluation": {"name": self._suite.name, "config": config},
-            "agent": self._agent.describe(),
-            "limits": self._limits.model_dump(),
-        }
+        return self.specify(config)
 
     def fingerprint(self) -> dict[str, Any]:
         cases = [each.case for each in self._cases]
@@ -119,11 +103,11 @@ class CaseFlow(Flow):
         }
 
     def estimate(self) -> dict[str, Any]:
-        attempts, free = len(self._cases) * (1 + self._config.retries), self._agent.describe().get("scripted")
+        attempts, free = len(self._cases) * (1 + self._config.retries), self.agent.describe().get("scripted")
         return {
             "cases": len(self._cases),
             "retries": self._config.retries,
-            "max_cost_usd": 0.0 if free else attempts * self._limits.max_cost_usd,
+            "max_cost_usd": 0.0 if free else attempts * self.limits.max_cost_usd,
         }
 
     def summarise(self, directory: RunDirectory) -> dict[str, Any]:
@@ -138,74 +122,56 @@ class CaseFlow(Flow):
         )
         return {
             "error": error or None,
-            "agent": describe_agent(self._agent),
+            "agent": describe_agent(self.agent),
             **describe_case_scenes(rows),
             "provenance": {each.case.id: {"sha256": _digest(each), **each.identity} for each in self._cases},
             "report": summary.model_dump(mode="json"),
         }
 
     def _results(self, directory: RunDirectory) -> list[CaseResult]:
-        stored = directory.journal.all("case")
-        return [CaseResult(**stored[each.case.id]) for each in self._cases if each.case.id in stored]
+        stored = directory.journal.all(CASE)
+        return [stored[each.case.id] for each in self._cases if each.case.id in stored]
 
-    def _solve(self, prepared: Prepared, directory: RunDirectory) -> JobResult:
+    def _solve(self, prepared: Prepared, directory: RunDirectory, advance: Callable[[], None]) -> bool:
+        """Whether to go on to other cases."""
         with contextlib.suppress(Cancelled):
             for _ in range(1 + self._config.retries):
-                if self._services.cancel.is_set() or self._stopped_by:
+                if self.services.cancel.is_set() or self._stopped_by:
                     break
                 if self._attempt(prepared, directory).status != "infrastructure_error":
                     break
-        return JobResult(None)
+        advance()
+        return not (self.services.cancel.is_set() or self._stopped_by)
 
     def _attempt(self, prepared: Prepared, directory: RunDirectory) -> CaseResult:
         case, journal = prepared.case, directory.journal
-        number = (journal.get("attempts", case.id) or 0) + 1
+        number = (journal.get(ATTEMPTS, case.id) or 0) + 1
         _set_aside(directory, case.id, number - 1)
-        journal.add("attempts", case.id, number)
-        settings = self._limits.model_dump()
-        if case.timeout_s and "timeout_s" not in self._limits.model_fields_set:
+        journal.add(ATTEMPTS, case.id, number)
+        settings = self.limits.model_dump()
+        if case.timeout_s and "timeout_s" not in self.limits.model_fields_set:
             settings["timeout_s"] = case.timeout_s
-        progress = self._services.progress
+        progress = self.services.progress
         limits = Limits(
-            **settings, cancel=self._services.cancel, on_wait=lambda _, why: progress(f"{case.id}: {why}")
+            **settings, cancel=self.services.cancel, on_wait=lambda _, why: progress(f"{case.id}: {why}")
         )
-        fields, permanent = attempt_case(
-            prepared, self._agent, limits, self._sandbox, directory, f"{case.id}:{number}:"
+        row, permanent = attempt_case(
+            prepared, self.agent, limits, self._sandbox, directory, f"{case.id}:{number}:"
         )
-        before = journal.get("case", case.id)
-        row = CaseResult(
-            case_id=case.id,
-            group=case.group or case.id,
-            tags=tuple(sorted(case.tags)),
-            instruction="\n".join(part if isinstance(part, str) else "[image]" for part in case.instruction),
-            earlier_errors=(*before["earlier_errors"], before["error"]) if before else (),
-            **spend(directory, f"{case.id}:").model_dump(exclude={"cached_tokens"}),
-            **fields,
+        before = journal.get(CASE, case.id)
+        row = row.model_copy(
+            update={
+                "earlier_errors": (*before.earlier_errors, before.error) if before else (),
+                **spend(directory, f"{case.id}:").model_dump(exclude={"cached_tokens"}),
+            }
         )
-        journal.add("case", case.id, row.model_dump(mode="json"))
+        journal.add(CASE, case.id, row)
         if row.status in ("infrastructure_error", "grader_error") and len(self._cases) > 1:
             first_line = str(row.error).partition("\n")[0]
             progress(f"{case.id}: {row.status}: {first_line:.200}")
         if permanent:
             self._stopped_by = row
         return row
-
-
-class _ThreadWorker:
-    """Agents hold the key, and graders are the user's closures, so a case runs in this process."""
-
-    alive = True
-
-    def __init__(self) -> None:
-        self._busy = threading.Lock()
-
-    def run(self, job: Job) -> JobResult:
-        with self._busy:
-            return job.work()
-
-    def close(self) -> None:
-        with self._busy:
-            pass
 
 
 def _select(suite: Suite, config: SuiteConfig) -> Sequence[EvalCase]:

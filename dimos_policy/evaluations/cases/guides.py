@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from dimos_policy.agents.case_agent import Kind
+from dimos_policy.agents.cases.case_agent import Kind
 from dimos_runtime.memory.runtime_map import VOXEL_M
 from dimos_runtime.wire.spec import WorldSpec
 

@@ -5,7 +5,6 @@ import math
 import socket
 import threading
 import time
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from dimos_policy.episode.stage import Stage
 from dimos_policy.episode.world import Verdict
 from dimos_policy.errors import InfrastructureError
 from dimos_policy.evaluations.cases.environments import Sim
+from dimos_policy.tools.deadline import Deadline
 from dimos_runtime.blueprint.link import Readings
 from dimos_runtime.client.connection import Connection
 from dimos_runtime.wire.channel import Channel
@@ -27,17 +27,6 @@ _WIND_DOWN_S = 2.0
 
 Reply = tuple[tuple[str, str] | None, Any]
 """An error's type and message, or else a value."""
-
-
-@dataclass
-class Deadline:
-    cancel: threading.Event
-    at: float = math.inf
-    """On the `awake` clock. It is set when the agent starts, and may be moved."""
-
-    @property
-    def passed(self) -> bool:
-        return self.cancel.is_set() or awake() >= self.at
 
 
 class _TimeUp(Exception):

@@ -8,18 +8,18 @@ from functools import partial
 from pathlib import Path
 
 from dimos_policy.agents.agent import Agent
-from dimos_policy.agents.case_agent import CaseAgent, Kind
+from dimos_policy.agents.cases.case_agent import CaseAgent, Kind
 from dimos_policy.episode.task import Task
 from dimos_policy.episode.world import open_world
 from dimos_policy.errors import Refused, unknown
-from dimos_policy.evaluations.benchmark import make_task, task_names
 from dimos_policy.evaluations.cases.case import EvalCase, Suite
 from dimos_policy.evaluations.cases.environments import Dataset, ImageFile, Sim
 from dimos_policy.evaluations.cases.images import read_image
 from dimos_policy.evaluations.cases.recording import FrozenRecording, Span, freeze_recording, time_span
 from dimos_policy.evaluations.cases.skills import modules_task, skill_names
-from dimos_policy.evaluations.flow import Services
-from dimos_policy.evaluations.surveyed import Surveyed, survey_tasks
+from dimos_policy.evaluations.policies.benchmark import make_task, task_names
+from dimos_policy.evaluations.policies.surveyed import Surveyed, survey_tasks
+from dimos_policy.evaluations.runner.services import Services
 from dimos_policy.jobs.folders import swept_folder
 from dimos_policy.jobs.job import Job, JobResult
 from dimos_policy.jobs.ledger import Ledger
@@ -132,13 +132,13 @@ def _check_position(
         job = Job("readings", partial(_reading_names, task, sim.seed), task.affinity)
         if (result := services.pool.run_one(job).result) is None:
             return  # The case itself will say why its world fails.
-        known[repr(task)] = result.row
+        known[repr(task)] = result.value
     if sim.position not in known[repr(task)]:
         raise Refused(
             f"Case {case.id}: environment.position: {unknown('reading', sim.position, known[repr(task)])}"
         )
 
 
-def _reading_names(task: Task, seed: int) -> JobResult:
+def _reading_names(task: Task, seed: int) -> JobResult[list[str]]:
     with open_world(task, seed) as world:
         return JobResult(list(world.ask("sense")[2]))

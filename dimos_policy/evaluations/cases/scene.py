@@ -8,21 +8,22 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from dimos_policy.agents.case_agent import Kind, Kit
+from dimos_policy.agents.cases.case_agent import Kind, Kit
 from dimos_policy.episode.sandbox import Sandbox
 from dimos_policy.episode.stage import open_stage
 from dimos_policy.episode.world import Verdict
 from dimos_policy.evaluations.cases import guides
 from dimos_policy.evaluations.cases.environments import Sim
 from dimos_policy.evaluations.cases.images import read_image
-from dimos_policy.evaluations.cases.live import Deadline, LiveRobot, Reply
+from dimos_policy.evaluations.cases.live import LiveRobot, Reply
 from dimos_policy.evaluations.cases.prepared import Prepared
-from dimos_policy.evaluations.cases.shell import Shell
 from dimos_policy.evaluations.cases.skills import method_tools, modules_task, skill_tools
-from dimos_policy.explore.repl import Repl
 from dimos_policy.jobs.folders import swept_folder
 from dimos_policy.store.action_log import ACTION_LOG
 from dimos_policy.store.steps import Image
+from dimos_policy.tools.deadline import Deadline
+from dimos_policy.tools.repl import Repl
+from dimos_policy.tools.shell import Shell
 from dimos_runtime.client.trial import MEMORY_FILE
 from dimos_runtime.memory.stream import Stream
 from dimos_runtime.wire.clock import awake
@@ -56,21 +57,21 @@ class OpenScene:
         return Kit(skill_tools(robot.api, self._call), guide)
 
     def python_exec(self, documents: Mapping[str, Path] | None = None) -> Kit:
-        furnishings: dict[str, Any] = {}
-        furnish = "dimos_runtime.guest.case:furnish"
-        repl = Repl(self._sandbox, furnish, lambda: furnishings, self._relay, self._deadline.cancel)
+        globals_data: dict[str, Any] = {}
+        make_globals = "dimos_runtime.guest.case:make_globals"
+        repl = Repl(self._sandbox, make_globals, lambda: globals_data, self._relay, self._deadline.cancel)
         self._tools.callback(repl.close)
         self._repls.append(repl)
-        places = self._stock(repl.shelf, documents)
+        places = self._provide(repl.read_only, documents)
         api = self._robot.api if self.kind == "Sim" else None
-        furnishings.update(memory=places.pop("MEMORY", None), names=places, api=api)
+        globals_data.update(memory=places.pop("MEMORY", None), names=places, api=api)
         return Kit([repl.tool], self._guide(guides.python(self.kind, bool(documents))))
 
     def shell(self, documents: Mapping[str, Path] | None = None) -> Kit:
         skills = method_tools(self._robot.api, self._call) if self.kind == "Sim" else []
         shell = Shell(self._sandbox, skills, self._deadline)
         self._tools.callback(shell.close)
-        shell.environment.update(self._stock(shell.shelf, documents))
+        shell.environment.update(self._provide(shell.read_only, documents))
         return Kit([shell.tool], self._guide(guides.shell(self.kind)))
 
     def start_clock(self, seconds: float) -> None:
@@ -118,24 +119,24 @@ class OpenScene:
             )
         return of_tool
 
-    def _stock(self, shelf: Path, documents: Mapping[str, Path] | None) -> dict[str, str]:
-        """Puts what the agent may read on a sandbox's shelf, and says where."""
+    def _provide(self, read_only: Path, documents: Mapping[str, Path] | None) -> dict[str, str]:
+        """Puts what the agent may read in a sandbox's read-only folder, and says where."""
         prepared, places = self._prepared, {}
         if prepared.recording:
-            places["MEMORY"] = shelf / MEMORY_FILE
+            places["MEMORY"] = read_only / MEMORY_FILE
             prepared.recording.copy_to(places["MEMORY"])
         elif prepared.task:
-            places["MEMORY"] = shelf / MEMORY_FILE
+            places["MEMORY"] = read_only / MEMORY_FILE
             try:
                 os.link(self._robot.stage.memory_path, places["MEMORY"])
             except OSError:
                 self._copies.append(Path(shutil.copyfile(self._robot.stage.memory_path, places["MEMORY"])))
         for image in self.images():
             # The file's own name may give the answer away.
-            places["IMAGE"] = shelf / f"image.{image.media_type.removeprefix('image/')}"
+            places["IMAGE"] = read_only / f"image.{image.media_type.removeprefix('image/')}"
             places["IMAGE"].write_bytes(image.data)
         for name, path in (documents or {}).items():
-            places.setdefault("DOCUMENTS", shelf / "documents").mkdir(exist_ok=True)
+            places.setdefault("DOCUMENTS", read_only / "documents").mkdir(exist_ok=True)
             (shutil.copytree if path.is_dir() else shutil.copy)(path, places["DOCUMENTS"] / name)
         return {name: str(path) for name, path in places.items()}
 

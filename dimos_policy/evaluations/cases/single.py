@@ -7,12 +7,13 @@ from typing import Any
 
 from dimos_policy.agents.agent import Agent
 from dimos_policy.evaluations.cases.case_file import CASE_NAME, FrozenMemory, IntegerQuestion, SingleCase
-from dimos_policy.evaluations.cases.flow import CaseFlow, SuiteConfig
-from dimos_policy.evaluations.flow import Services
-from dimos_policy.evaluations.settings import AgentLimits
+from dimos_policy.evaluations.cases.flow import CaseFlow
+from dimos_policy.evaluations.runner.services import Services
+from dimos_policy.evaluations.runner.target import Target
 from dimos_policy.store.files import dump_record, write_files
 from dimos_policy.store.results import RESULT_FILE, QuestionResult, case_folder, read_results
 from dimos_policy.store.run_directory import JOURNAL_FILE, LOG_FILE, read_run_record
+from dimos_policy.store.specification import AgentLimits
 from dimos_scorers.graders.parsing import InvalidAnswer, integer_answer
 
 _TRANSCRIPT, _STDERR = "pi-transcript.jsonl", "stderr.log"
@@ -20,15 +21,18 @@ _TRANSCRIPT, _STDERR = "pi-transcript.jsonl", "stderr.log"
 
 class SingleCaseFlow(CaseFlow):
     kind = "case"
+    pi_defaults = {"tools": "python_exec"}
 
     def __init__(
-        self, single: SingleCase, config: SuiteConfig, agent: Agent, limits: AgentLimits, services: Services
+        self, target: Target[SingleCase], output: Path, agent: Agent, limits: AgentLimits, services: Services
     ) -> None:
-        super().__init__(single.suite, config, agent, limits, services)
-        self._file = single.file
+        suite = target.subject.suite
+        super().__init__(
+            Target(suite, suite.name, target.config, source=target.source), output, agent, limits, services
+        )
+        self._file = target.subject.file
 
-    def cut_down(self, run: Path, _: Services) -> None:
-        """A `Finish`."""
+    def finish(self, run: Path) -> None:
         folder = run / case_folder(CASE_NAME)
         files = {
             RESULT_FILE: dump_record(self._result(run)),

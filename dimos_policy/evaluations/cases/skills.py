@@ -12,14 +12,14 @@ from typing import Any
 import numpy as np
 
 from dimos_policy.agents.agent import Tool, ToolResult
-from dimos_policy.agents.encoding import picture
+from dimos_policy.agents.cases.encoding import picture
 from dimos_policy.episode.source import locate
 from dimos_policy.episode.task import Task
-from dimos_policy.evaluations.benchmark import Benchmark, make_task
 from dimos_policy.evaluations.cases.guides import signature
 from dimos_policy.evaluations.cases.live import Reply
-from dimos_policy.explore.output import MAX_CHARACTERS, MAX_IMAGES
+from dimos_policy.evaluations.policies.benchmark import Benchmark, make_task
 from dimos_policy.store.steps import Image
+from dimos_policy.tools.output import MAX_CHARACTERS, MAX_IMAGES
 from dimos_runtime.wire.frame import Frame
 
 Call = Callable[[str, str, Mapping[str, Any]], Reply]

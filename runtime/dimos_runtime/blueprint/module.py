@@ -1,10 +1,11 @@
 """A blueprint's building block, and the marks that offer its methods to a policy."""
 
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
+
+from dimos_runtime.blueprint.link import WorldLink
 
 if TYPE_CHECKING:
-    from dimos_runtime.blueprint.link import WorldLink
     from dimos_runtime.blueprint.stock import Camera, Robot
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -33,22 +34,18 @@ def rpc(method: Method) -> Method:
 class Module:
     """A group of skills with its own state. Every episode starts from the instance as it was built."""
 
-    _world: "WorldLink"
+    _world: WorldLink
     _modules: Mapping[str, "Module"]
 
     @property
     def robot(self) -> "Robot":
         """The blueprint's `Robot`: `sense()`, `step(action)` and `spec()`."""
-        from dimos_runtime.blueprint.stock import Robot
-
-        return self.module(Robot)
+        return cast("Robot", self._modules["Robot"])
 
     @property
     def camera(self) -> "Camera":
         """The blueprint's `Camera`: `capture(name)`."""
-        from dimos_runtime.blueprint.stock import Camera
-
-        return self.module(Camera)
+        return cast("Camera", self._modules["Camera"])
 
     def module(self, kind: type[AnyModule]) -> AnyModule:
         """Another module of the same blueprint, by its class."""

@@ -28,7 +28,7 @@ class _Relayed(Connection):
         return result
 
 
-def furnish(host: Channel, arguments: dict[str, Any]) -> dict[str, Any]:
+def make_globals(host: Channel, arguments: dict[str, Any]) -> dict[str, Any]:
     names: dict[str, Any] = dict(arguments["names"])
     if arguments["api"] is not None:
         connection = _Relayed(host, arguments["api"], arguments["memory"])

@@ -15,7 +15,7 @@ from dimos_runtime.guest.display import PipedSession
 from dimos_runtime.process.loading import load
 from dimos_runtime.wire.channel import Channel
 
-Furnish = Callable[[Channel, Any], dict[str, Any]]
+MakeGlobals = Callable[[Channel, Any], dict[str, Any]]
 """Given the link to the host and its own arguments, it returns the predefined names."""
 
 
@@ -37,8 +37,8 @@ class _Kernel(IPKernelApp):
 
 
 class KernelRole:
-    def __init__(self, confinement: dict[str, Any], furnish: str) -> None:
-        self._furnish: Furnish = load(furnish)
+    def __init__(self, confinement: dict[str, Any], make_globals: str) -> None:
+        self._make_globals: MakeGlobals = load(make_globals)
         self._confinement = Confinement(**confinement)
 
     def describe(self) -> None:
@@ -70,7 +70,7 @@ class KernelRole:
         self._confinement.restrict_calls()
         # IPython's wrapper of `open` could not be frozen with a policy that calls it.
         app.shell.user_ns.pop("open", None)
-        app.shell.user_ns.update(self._furnish(host, arguments["furnishings"]))
+        app.shell.user_ns.update(self._make_globals(host, arguments["globals_data"]))
         # IPython would let the cell end well, and stop the kernel during the next one.
         app.shell.ask_exit = lambda: os._exit(0)
         # Its own way with `!command` would hide a denial behind "out of pty devices".

@@ -56,7 +56,7 @@ def _result_class(name: str) -> Any:
     return named if named.__match_args__ == stock.__match_args__ else stock
 
 
-def furnish(host: Channel, arguments: dict[str, Any]) -> dict[str, Any]:
+def make_globals(host: Channel, arguments: dict[str, Any]) -> dict[str, Any]:
     api = arguments.get("api", {"records": {}})
     results.export(Records(api))
     trials = [_trial(described) for described in arguments["trials"]]

@@ -14,10 +14,10 @@ import anyio
 import pytest
 from mcp import Client
 
-from dimos_policy.agents import mcp_server
 from dimos_policy.agents.agent import Limits, Prompt, Tool, ToolResult
-from dimos_policy.agents.external import External
-from dimos_policy.agents.mcp_server import serve_tools
+from dimos_policy.agents.external.agent import External
+from dimos_policy.agents.mcp import server as mcp_server
+from dimos_policy.agents.mcp.server import serve_tools
 from dimos_policy.errors import InfrastructureError, Refused
 from dimos_policy.store.steps import Image
 from tests.support.command import GOOD_POLICY, REACH, cell_outputs, finish, record, rows, start

@@ -10,7 +10,7 @@ import pytest
 import dimos_policy as dp
 from dimos_policy.agents.pi import Pi
 from dimos_policy.agents.script import Script
-from dimos_policy.evaluations.settings import RunSettings
+from dimos_policy.evaluations.runner.settings import RunSettings
 from dimos_policy.explore.session import SessionLog
 from dimos_policy.store.run_directory import RunDirectory
 from tests.support.cases import write_suite

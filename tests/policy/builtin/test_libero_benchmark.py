@@ -14,9 +14,9 @@ from dimos_policy.builtin.libero import BENCHMARK
 from dimos_policy.episode.run import run_episode
 from dimos_policy.episode.sandbox import Sandbox
 from dimos_policy.episode.survey import survey
-from dimos_policy.evaluations.benchmark import make_task, select_tasks
+from dimos_policy.evaluations.policies.benchmark import make_task, select_tasks
 from dimos_policy.freeze.seal import seal
-from dimos_policy.jobs.shelf import release_templates
+from dimos_policy.jobs.template_cache import release_templates
 from dimos_policy.store.artifact import Origin
 from tests.support import libero_python
 from tests.support.libero_python import OWN_TASK, ROOT
@@ -71,9 +71,9 @@ def test_our_action_log_gives_stock_libero_the_same_state_and_success(task, tmp_
     stage = make_task(BENCHMARK, task, {}, None)
     sandbox = Sandbox(private=stage.private)
     origin = Origin(benchmark="libero", target="libero", task=task, api_version=1, versions={})
-    artifact = seal({"policy.py": source.encode()}, origin, survey(stage, []).row.api, sandbox).row
+    artifact = seal({"policy.py": source.encode()}, origin, survey(stage, []).value.api, sandbox).value
     episode = run_episode(artifact, stage, 7, sandbox, timeout_s=60)
-    row = episode.row
+    row = episode.value.model_dump(mode="json")
     assert (row["error"], row["success"], row["departures"]) == (None, solves, [])
 
     np.save(tmp_path / "actions.npy", np.load(io.BytesIO(episode.files["actions.npz"]))["actions"])

@@ -4,12 +4,10 @@ import json
 
 import pytest
 
-from dimos_policy.evaluations.replay import replay
-from dimos_policy.evaluations.settings import RunSettings
-from dimos_policy.progress import Progress
+from dimos_policy import replay
 from dimos_policy.stats import wilson
 from dimos_policy.store.artifact import load_artifact
-from tests.support.command import ROOT, rows
+from tests.support.command import ROOT, record_of, rows
 
 FOLDER = ROOT / "artifacts/libero"
 STUDY = json.loads((FOLDER / "study.json").read_text())["tasks"]
@@ -41,8 +39,7 @@ def test_table_in_the_docs_is_the_record():
 @pytest.mark.libero
 def test_sample_of_the_table_replays(tmp_path):
     tasks = ["libero_object/6", "libero_spatial/4", "libero_goal/3"]
-    # The function behind the command, which would take as long again to render the report's videos.
-    replay(FOLDER, tmp_path / "run", range(3), RunSettings(), Progress(), tasks=tasks)
+    record_of(replay, FOLDER, tmp_path / "run", seeds=range(3), tasks=tasks)
     assert {(row["task"], row["seed"]): row["success"] for row in rows(tmp_path / "run")} == {
         (task, seed): seed not in STUDY[task]["failed_seeds"] for task in tasks for seed in range(3)
     }

@@ -113,5 +113,5 @@ def test_a_cell_s_command_loads_none_of_the_heavy_packages(tmp_path):
     command = [sys.executable, "-X", "importtime", *COMMAND[1:], "exec", str(tmp_path), "1"]
     lines = subprocess.run(command, capture_output=True, text=True).stderr.splitlines()
     imported = {line.rpartition("|")[2].strip() for line in lines}
-    assert "dimos_policy.evaluations.background" in imported
+    assert "dimos_policy.agents.external.background" in imported
     assert not imported & {"numpy", "dimos_runtime", "zmq", "mcp"}

@@ -6,9 +6,8 @@ import os
 import pytest
 
 import dimos_policy as dp
-from dimos_policy.builtin.demo import demo_request
+from dimos_policy.builtin.demo import demo_output
 from dimos_policy.cli.app import build_app
-from dimos_policy.evaluations.settings import RunSettings
 from tests.support.command import GOOD_POLICY, REACH, cells, refusal, rows
 
 
@@ -141,4 +140,4 @@ def test_demo_resumes_the_latest_that_is_unfinished(earlier, resumed, tmp_path):
             (folder / "run.json").write_text(
                 json.dumps({"schema_version": "1.0", "status": status, **fields, **times})
             )
-    assert str(demo_request(None, RunSettings(resume=True)).output) == f"runs/{resumed}"
+    assert str(demo_output(resume=True)) == f"runs/{resumed}"

@@ -10,9 +10,9 @@ from dimos_policy.episode.resimulate import play
 from dimos_policy.episode.run import run_episode
 from dimos_policy.episode.sandbox import Sandbox
 from dimos_policy.episode.world import open_world
-from dimos_policy.evaluations.benchmark import make_task
+from dimos_policy.evaluations.policies.benchmark import make_task
 from dimos_policy.evaluations.target import resolve_benchmark
-from dimos_policy.jobs.shelf import release_templates
+from dimos_policy.jobs.template_cache import release_templates
 from dimos_policy.store.action_log import ACTION_LOG, load_action_log
 from dimos_policy.store.artifact import Artifact, load_artifact
 from tests.support.command import REACH, command, freeze, record, rows
@@ -33,7 +33,9 @@ def thinker(tmp_path_factory):
 
 
 def reach(clock="realtime", horizon=None, **options):
-    return dataclasses.replace(make_task(resolve_benchmark(REACH)[0], "near", options, horizon), clock=clock)
+    return dataclasses.replace(
+        make_task(resolve_benchmark(REACH).subject, "near", options, horizon), clock=clock
+    )
 
 
 def episode(thinker, task, body=None):
@@ -67,7 +69,7 @@ def test_thinking_misses_ticks_the_run_is_marked_and_the_log_plays_back(thinker,
 
 
 def test_thinking_is_free_in_lockstep(thinker):
-    row = episode(thinker, reach("lockstep")).row
+    row = episode(thinker, reach("lockstep")).value.model_dump(mode="json")
     assert (row["success"], row["missed_ticks"], row["departures"]) == (True, 0, [])
 
 
@@ -77,22 +79,24 @@ def test_readings_show_the_ticks_that_passed_and_each_step_takes_a_tick(thinker)
         "assert time.monotonic() - began > 0.2; "
         "before = app.Robot.tick(); time.sleep(0.22); assert app.Robot.tick() >= before + 4"
     )
-    row = episode(thinker, reach(), body).row
+    row = episode(thinker, reach(), body).value.model_dump(mode="json")
     assert (row["status"], row["error"]) == ("completed", None)
 
 
 def test_policy_that_never_calls_is_stopped_at_the_horizon(thinker):
-    row = episode(thinker, reach(horizon=8), "time.sleep(3600)").row
+    row = episode(thinker, reach(horizon=8), "time.sleep(3600)").value.model_dump(mode="json")
     assert (row["status"], row["success"], row["steps"], row["missed_ticks"]) == ("completed", False, 8, 8)
 
 
 def test_error_counts_only_before_the_episode_is_over(thinker):
-    early = episode(thinker, reach(), "time.sleep(0.2); 1 / 0").row
-    late = episode(thinker, reach(horizon=2), "time.sleep(0.2); 1 / 0").row
+    early = episode(thinker, reach(), "time.sleep(0.2); 1 / 0").value.model_dump(mode="json")
+    late = episode(thinker, reach(horizon=2), "time.sleep(0.2); 1 / 0").value.model_dump(mode="json")
     assert (early["status"], late["status"]) == ("policy_error", "completed")
 
 
 def test_slow_simulator_costs_the_policy_no_ticks(thinker):
     # Charged to the policy, these four steps would miss 24 ticks.
-    row = episode(thinker, reach(horizon=4, step_delay=0.3), "[app.Robot.step([1, 0]) for _ in range(4)]").row
+    row = episode(
+        thinker, reach(horizon=4, step_delay=0.3), "[app.Robot.step([1, 0]) for _ in range(4)]"
+    ).value.model_dump(mode="json")
     assert row["missed_ticks"] < 3

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from dimos_policy.episode.stage import open_stage
-from dimos_policy.evaluations.scoring import score_run
+from dimos_policy.evaluations.policies.scoring import score_run
 from dimos_policy.store.action_log import load_action_log
 from dimos_runtime import open_memory
 from dimos_runtime.wire.errors import EpisodeOver

@@ -7,9 +7,9 @@ import time
 
 import pytest
 
-from dimos_policy.evaluations.flow import open_services
-from dimos_policy.evaluations.settings import RunSettings
-from dimos_policy.evaluations.side_by_side import side_by_side
+from dimos_policy.evaluations.runner.services import open_services
+from dimos_policy.evaluations.runner.settings import RunSettings
+from dimos_policy.evaluations.runner.threads import run_in_threads
 from dimos_policy.progress import Progress
 from tests.support.command import GOOD_POLICY, REACH, cells, command, finish, record, rows, start
 
@@ -70,7 +70,7 @@ def test_no_more_than_the_width_run_at_once(services):
         running.pop()
         return True
 
-    side_by_side([work] * 6, 2, services)
+    run_in_threads([work] * 6, 2, services)
     assert (len(most), max(most)) == (6, 2)
 
 
@@ -91,7 +91,7 @@ def test_failure_lets_those_under_way_finish_and_starts_no_other(services, raise
         return True
 
     try:
-        side_by_side([slow, failing, lambda: done.append("late")], 2, services)
+        run_in_threads([slow, failing, lambda: done.append("late")], 2, services)
     except OSError:
         done.append("raised")
     assert done == ["slow", "raised"][: 1 + raises]

@@ -5,14 +5,11 @@ from collections import Counter
 
 import pytest
 
-from dimos_policy import export, load_run
+from dimos_policy import export, load_run, replay
 from dimos_policy.errors import Refused
-from dimos_policy.evaluations.replay import replay
-from dimos_policy.evaluations.settings import RunSettings
-from dimos_policy.progress import Progress
 from dimos_policy.review.audit import audit
 from dimos_policy.store.artifact import Artifact, load_artifact
-from tests.support.command import GOOD_POLICY, PLUGINS, command, freeze, record, rows
+from tests.support.command import GOOD_POLICY, PLUGINS, command, freeze, record, record_of, rows
 
 pytestmark = pytest.mark.slow
 
@@ -38,7 +35,7 @@ def folder(artifact, tmp_path):
 
 def run(path, seeds=(0, 1), resume=False, **keywords):
     output = path.parent / "out"
-    replay(path, output, seeds, RunSettings(workers=1, resume=resume), Progress(), **keywords)
+    record_of(replay, path, output, seeds=seeds, workers=1, resume=resume, **keywords)
     return output
 
 

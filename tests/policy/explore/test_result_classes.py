@@ -8,7 +8,7 @@ import dimos_runtime
 from dimos_policy.episode.run import run_episode
 from dimos_policy.episode.sandbox import Sandbox
 from dimos_policy.freeze.seal import seal
-from dimos_policy.jobs.shelf import warm
+from dimos_policy.jobs.template_cache import warm
 from dimos_policy.store.artifact import Origin
 from dimos_runtime.blueprint.description import Description
 from dimos_runtime.process.loading import load
@@ -42,14 +42,14 @@ def policy(app: Dimos) -> None:
 def test_file_builds_a_plugin_s_classes_with_their_defaults():
     task = task_of(ERRAND)
     api = warm(task.blueprint_recipe()).description
-    artifact = seal({"policy.py": FILE.encode()}, ORIGIN, api, Sandbox()).row
+    artifact = seal({"policy.py": FILE.encode()}, ORIGIN, api, Sandbox()).value
     result = run_episode(artifact, task, 0, Sandbox(private=task.private), 20.0)
     log = [json.loads(line) for line in result.files["log.jsonl"].splitlines()]
     assert [each["event"] for each in log if each.get("module") == "policy"] == [
         "Errand(ticks=0, gain=10.0, tags=['idle'], grasp=Ellipsis, serial=Ellipsis)",
         "Errand(ticks=0, gain=10.0, tags=['idle'], grasp=Grasp(force=2.5), serial=1) True True",
     ]
-    assert result.row["success"]
+    assert result.value.success
 
 
 def explore(folder, benchmark, task, *codes):

@@ -23,7 +23,7 @@ def api():
 
 
 def sealed(source, api, **data):
-    return seal({"policy.py": source.encode(), **data}, ORIGIN, api, Sandbox()).row
+    return seal({"policy.py": source.encode(), **data}, ORIGIN, api, Sandbox()).value
 
 
 def findings(source, api):
@@ -165,7 +165,7 @@ def test_old_line_ends_pass_the_gate(api):
 
 def test_gate_rewrites_dimos_s_import_and_never_runs_the_source(api, tmp_path):
     source = f"from dimos import Dimos  # kept\nopen({str(tmp_path / 'ran')!r}, 'w')\n" + body("pass")
-    artifact = seal({"policy.py": source.encode()}, ORIGIN, api, Sandbox("process")).row
+    artifact = seal({"policy.py": source.encode()}, ORIGIN, api, Sandbox("process")).value
     assert artifact.source == source.replace("from dimos ", "from dimos_runtime ")
     assert artifact.sha256 == sha256(artifact.files["policy.py"])
     assert list(tmp_path.iterdir()) == []

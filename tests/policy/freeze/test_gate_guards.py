@@ -145,9 +145,9 @@ def api(task):
 
 @pytest.mark.slow
 def test_what_would_not_fail_is_frozen_and_runs(api, task):
-    artifact = seal({"policy.py": WORKS.encode()}, ORIGIN, api, Sandbox()).row
+    artifact = seal({"policy.py": WORKS.encode()}, ORIGIN, api, Sandbox()).value
     result = run_episode(artifact, task, 0, Sandbox(), 20.0)
-    assert (result.row["status"], result.row["error"]) == ("completed", None)
+    assert (result.value.status, result.value.error) == ("completed", None)
     assert b"ran 1 0 left 0.02" in result.files["log.jsonl"]
 
 

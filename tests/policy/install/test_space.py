@@ -7,12 +7,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from dimos_policy import InfrastructureError, Refused
+from dimos_policy import InfrastructureError, Refused, evaluate
 from dimos_policy.agents.pi.installation import pi_dir
 from dimos_policy.builtin.space import evaluator
 from dimos_policy.builtin.space.adapter import read_marks
 from dimos_policy.evaluations.adapters.sampling import sample_rows
-from dimos_policy.evaluations.run import Request, run_evaluation
 from dimos_policy.install.checkout import read_checkout
 from dimos_policy.install.space import Origin, space_adapter
 from dimos_policy.progress import Progress
@@ -133,10 +132,7 @@ def test_what_can_be_refused_is_refused_before_anything_is_fetched(
 
     def run():
         adapter = site.adapter(fault.get("task", TASK), fault.get("groups"))
-        run_evaluation(
-            Request(adapter, tmp_path / fault.get("output", "run"), config=fault.get("config", {})),
-            Progress(),
-        )
+        evaluate(adapter, tmp_path / fault.get("output", "run"), config=fault.get("config"))
 
     with pytest.raises(Refused, match=message):
         run()
@@ -163,7 +159,7 @@ def test_agent_that_cannot_take_the_task_is_refused_before_anything_is_fetched(
     site.cache.mkdir()
     (site.cache / "pi").symlink_to(PI_HOME)
     with pytest.raises(Refused, match=message):
-        run_evaluation(Request(site.adapter("MRT_vision"), tmp_path / "run", agent, settings), Progress())
+        evaluate(site.adapter("MRT_vision"), tmp_path / "run", agent=agent, agent_settings=settings)
     assert (site.server.starts, (site.cache / "space").exists()) == ([], False)
 
 

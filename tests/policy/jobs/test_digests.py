@@ -15,7 +15,7 @@ import dimos_runtime
 import dimos_scorers
 from dimos_policy import Benchmark
 from dimos_policy.episode.source import locate
-from dimos_policy.evaluations.benchmark import make_task
+from dimos_policy.evaluations.policies.benchmark import make_task
 from dimos_policy.jobs.template import Template
 from dimos_policy.store.files import sha256
 from tests.support.changing import GOALS, edit, write_plugin
@@ -24,9 +24,9 @@ from tests.support.episodes import task_of
 
 OUR_DIGESTS = """
 from dimos_policy.episode.survey import survey
-from dimos_policy.evaluations.benchmark import make_task
+from dimos_policy.evaluations.policies.benchmark import make_task
 from dimos_policy.evaluations.target import resolve
-versions = survey(make_task(resolve("tabletop").subject, "lift", {}, None), ()).row.versions
+versions = survey(make_task(resolve("tabletop").subject, "lift", {}, None), ()).value.versions
 print(versions["world"], versions["blueprint"])
 """
 

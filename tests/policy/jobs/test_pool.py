@@ -30,7 +30,7 @@ def pool(monkeypatch):
 
 
 def test_two_workers_run_at_once_hold_no_key_and_end_with_the_pool(pool, tmp_path):
-    pids = {each.result.row for each in pool.run(Job(key, partial(whoami, tmp_path)) for key in "ab")}
+    pids = {each.result.value for each in pool.run(Job(key, partial(whoami, tmp_path)) for key in "ab")}
     assert len(pids) == 2
     for pid in pids:
         assert {"sk-odd", "sk-other"}.isdisjoint(psutil.Process(pid).environ().values())

@@ -26,7 +26,7 @@ def test_no_job_waits_for_a_worker_that_has_no_room():
     with Pool(start_worker, 3) as pool:
         finished = list(pool.run(Job(str(n), partial(JobResult, n), str(n % 2)) for n in range(6)))
         over.set()
-    assert sorted((each.result.row, each.attempts) for each in finished) == [(n, 1) for n in range(6)]
+    assert sorted((each.result.value, each.attempts) for each in finished) == [(n, 1) for n in range(6)]
 
 
 def test_worker_that_dies_while_idle_costs_no_attempt():
@@ -35,7 +35,7 @@ def test_worker_that_dies_while_idle_costs_no_attempt():
         pool.run_one(Job("first", partial(JobResult, 1)))
         workers[0].close()
         second = pool.run_one(Job("second", partial(JobResult, 2)))
-    assert (second.result.row, second.attempts, len(workers)) == (2, 1, 2)
+    assert (second.result.value, second.attempts, len(workers)) == (2, 1, 2)
 
 
 def test_job_fails_with_the_reason_when_no_worker_can_start():

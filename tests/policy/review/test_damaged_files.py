@@ -94,5 +94,5 @@ def test_an_action_log_that_claims_terabytes_does_not_verify():
 
 def test_a_run_that_lost_its_specification_is_not_replayed(stored):
     edit_json(stored / "explored/run.json", lambda record: record.update(specification={}))
-    with pytest.raises(dp.Refused, match="does not say which benchmark ran"):
+    with pytest.raises(dp.Refused, match="does not give its benchmark"):
         dp.replay("explored", "again")

@@ -8,8 +8,8 @@ import pytest
 
 from dimos_policy import Refused, api
 from dimos_policy.cli.summary import summarise
-from dimos_policy.review import report
-from dimos_policy.review.videos import MAX_BUDGET, default_shots
+from dimos_policy.review.page import report
+from dimos_policy.review.page.videos import MAX_BUDGET, default_shots
 from tests.support.command import command, refusal
 from tests.support.runs import benchmark_beside, digests, edit_json, edit_row, invented_run, page_data
 

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from dimos_policy import Refused, api
-from dimos_policy.evaluations.scoring import score_run
+from dimos_policy.evaluations.policies.scoring import score_run
 from dimos_policy.review.run import read_run
 from dimos_policy.store.action_log import load_action_log
 from tests.support.command import ROOT, command

@@ -10,7 +10,7 @@ import pytest
 import dimos_runtime.robots
 from dimos_runtime import Frame
 from dimos_runtime.blueprint.description import Description
-from dimos_runtime.guest.submission import furnish
+from dimos_runtime.guest.submission import make_globals
 from dimos_runtime.robots.perception import RecordedPerception
 from dimos_runtime.robots.tabletop import BLUEPRINT
 from dimos_runtime.wire.codec import decode, encode
@@ -175,7 +175,7 @@ def test_findings_cross_the_wire_and_serve_as_arguments(perception):
 
 
 def test_session_has_the_same_skills_on_its_first_look(perception, front):
-    session = furnish(None, {"trials": [], "first_look": {"front": front}})["perception"]
+    session = make_globals(None, {"trials": [], "first_look": {"front": front}})["perception"]
     assert dir(session) == sorted(Description(BLUEPRINT).data["modules"]["Perception"]["methods"])
     assert repr(session.find_objects()) == repr(perception.find_objects())
     with pytest.raises(AttributeError, match="It has: find_objects"):

@@ -9,21 +9,18 @@ import numpy as np
 import pytest
 
 import dimos_scorers.graders.grid
-from dimos_policy import BenchmarkAdapter, BenchmarkItem, EvalCase, Refused, load_run
+from dimos_policy import BenchmarkAdapter, BenchmarkItem, EvalCase, Refused, evaluate, load_run
 from dimos_policy.builtin.grid import TEXT
-from dimos_policy.evaluations.run import Request, run_evaluation
-from dimos_policy.evaluations.settings import RunSettings
-from dimos_policy.progress import Progress
 from dimos_policy.stats import clustered_wilson, wilson
 from dimos_policy.store.files import sha256
 from tests.support.cases import KEY, tool_outputs
-from tests.support.command import ROOT, cells, command, record
+from tests.support.command import ROOT, cells, command, record, record_of
 from tests.support.provider import Provider, http_error, message
 from tests.support.questions import solve_grid
 
 AGENT = """
 from dimos_policy import AgentResult, Usage
-from dimos_policy.agents.case_agent import CaseAgent
+from dimos_policy.agents.cases.case_agent import CaseAgent
 from dimos_policy.agents.agent import Prompt
 import pathlib
 
@@ -63,9 +60,10 @@ def run(tmp_path):
     (tmp_path / "echo.py").write_text(AGENT)
 
     def run(adapter, output="run", resume=False, **config):
-        settings = RunSettings(workers=1, resume=resume)
-        request = Request(adapter, tmp_path / output, f"{tmp_path / 'echo.py'}:Echo", {}, config, settings)
-        return run_evaluation(request, Progress())
+        agent = f"{tmp_path / 'echo.py'}:Echo"
+        return record_of(
+            evaluate, adapter, tmp_path / output, agent=agent, config=config, workers=1, resume=resume
+        )
 
     return run
 

@@ -8,7 +8,7 @@ import pytest
 
 from dimos_policy import Refused
 from dimos_policy.agents.agent import Tool, ToolResult
-from dimos_policy.agents.mcp_server import serve_tools
+from dimos_policy.agents.mcp.server import serve_tools
 from tests.support.cases import KEY, LATE_SECRET, evaluate, tool_outputs, trajectory, write_suite
 from tests.support.harbor import validate_trajectory
 from tests.support.provider import Provider, hang, http_error, message, tool_call

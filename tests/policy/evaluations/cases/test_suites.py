@@ -18,7 +18,7 @@ from tests.support.harbor import validate_trajectory
 # The instruction is a Python expression, and its value is the answer.
 AGENT = """
 import os, pathlib, threading, psutil
-from dimos_policy.agents.case_agent import CaseAgent
+from dimos_policy.agents.cases.case_agent import CaseAgent
 from dimos_policy.agents.agent import Prompt
 HERE, MEETING = pathlib.Path(__file__).parent, threading.Barrier(2)
 

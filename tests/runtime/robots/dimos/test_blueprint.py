@@ -13,9 +13,9 @@ from dimos_policy.episode.sandbox import Sandbox
 from dimos_policy.episode.stage import open_stage
 from dimos_policy.episode.survey import survey
 from dimos_policy.errors import InfrastructureError, Refused
-from dimos_policy.evaluations.benchmark import make_task
+from dimos_policy.evaluations.policies.benchmark import make_task
 from dimos_policy.evaluations.target import resolve
-from dimos_policy.jobs.shelf import release_templates
+from dimos_policy.jobs.template_cache import release_templates
 from dimos_policy.store.artifact import load_artifact
 from dimos_runtime import open_memory
 from dimos_runtime.wire.errors import EpisodeOver

@@ -1,0 +1,1 @@
+"""An agent that we do not start: an MCP client, or whoever types `dimos-policy repl`."""

@@ -1,0 +1,1 @@
+"""Serving tools over MCP, and calling a server's."""

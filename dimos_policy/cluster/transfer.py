@@ -1,0 +1,247 @@
+"""Carrying jobs to another machine, where every path differs and nothing is taken on trust.
+
+A job is pickled by the host and unpickled by its own worker. An agent's code is only bytes within it.
+"""
+
+import dataclasses
+import functools
+import importlib.metadata
+import io
+import os
+import pickle
+import sys
+import threading
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from dimos_policy.cluster.bundle import Bundle, pack, unpacked
+from dimos_policy.episode.sandbox import Sandbox
+from dimos_policy.episode.source import SITE_FOLDERS, Source, find_top_level
+from dimos_policy.episode.task import Task, interpreter
+from dimos_policy.errors import InfrastructureError, Refused
+from dimos_policy.jobs.environment import cpu_features, trusted_environment
+from dimos_policy.jobs.job import Job, JobResult, Value
+from dimos_policy.jobs.worker import Worker
+from dimos_policy.store.artifact import Artifact
+from dimos_policy.store.records import Isolation
+from dimos_runtime.process.watch import OUR_PACKAGES
+
+_NUMERICAL = ("numpy", "scipy", "mujoco")
+_MIN_SECRET_CHARACTERS = 12
+
+
+class Transfer:
+    """`cpus` gathers the `cpu_features` of the nodes that are used."""
+
+    def __init__(self, isolation: Isolation, secrets: Iterable[str]) -> None:
+        self.cpus: set[str] = set()
+        self.check = Job("node check", functools.partial(_check_node, _installation(), isolation))
+        kept = trusted_environment(secrets)
+        self._secrets = {
+            name: value.strip()
+            for name, value in os.environ.items()
+            if name not in kept and len(value.strip()) >= _MIN_SECRET_CHARACTERS and not os.path.exists(value)
+        }
+        self._bundles: dict[Path, Bundle] = {}
+        self._lock = threading.Lock()
+
+    def serve(self, worker: Worker) -> Worker:
+        return _RemoteWorker(worker, self)
+
+    def bundle(self, root: Path) -> Bundle:
+        """Packed once, so every node has the same files however they are edited meanwhile."""
+        with self._lock:
+            if root not in self._bundles:
+                self._bundles[root] = pack(root, self._secrets)
+            return self._bundles[root]
+
+
+class _RemoteWorker:
+    def __init__(self, worker: Worker, transfer: Transfer) -> None:
+        self._worker, self._transfer = worker, transfer
+        self._checked = False
+        self._delivered: set[str] = set()
+
+    @property
+    def alive(self) -> bool:
+        return self._worker.alive
+
+    def run(self, job: Job[Value]) -> JobResult[Value]:
+        # A node may have joined since the run began.
+        if not self._checked:
+            self._transfer.cpus.add(self._worker.run(self._transfer.check).value)
+            self._checked = True
+        packer = _Packer(buffer := io.BytesIO(), self._transfer)
+        packer.dump(job.work)
+        fresh = [bundle for digest, bundle in packer.bundles.items() if digest not in self._delivered]
+        work = functools.partial(_arrive, fresh, buffer.getvalue())
+        result = self._worker.run(dataclasses.replace(job, work=work))
+        self._delivered.update(packer.bundles)
+        return result
+
+    def close(self) -> None:
+        self._worker.close()
+
+
+@dataclasses.dataclass(frozen=True)
+class _Later:
+    """Unpickles as the result of a call, made on the node."""
+
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.function, self.arguments
+
+
+class _Packer(pickle.Pickler):
+    """Replaces the host's paths, wherever a job holds a task or a sandbox, with ways to find them."""
+
+    def __init__(self, file: io.BytesIO, transfer: Transfer) -> None:
+        super().__init__(file)
+        self.bundles: dict[str, Bundle] = {}
+        self._transfer = transfer
+        self._roots: list[Path] = []
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, Task):
+            return _task, (self._task_fields(value),)
+        if isinstance(value, Sandbox):
+            return _sandbox, (vars(value) | {"private": self._paths(value.private)},)
+        if isinstance(value, Artifact):
+            return _artifact, (vars(value), {name: _version(name) for name in value.manifest.packages})
+        return NotImplemented
+
+    def _task_fields(self, task: Task) -> dict[str, Any]:
+        if task.bus is not None:
+            raise Refused("This evaluation runs its own DimOS, which no Ray node can reach. Leave out --ray.")
+        folders = [Path(entry) for entry in task.import_path if Path(entry).name not in SITE_FOLDERS]
+        sources = [Path(source.location) for source in (task.world, task.blueprint) if source.location]
+        for path in (*folders, *sources):
+            if not _installed_as(path) and not any(map(path.is_relative_to, self._roots)):
+                self._roots.append(path)
+        fields = vars(task) | {
+            "world": self._source(task.world),
+            "blueprint": self._source(task.blueprint),
+            "import_path": self._paths(map(str, folders)),
+            "private": self._paths(task.private),
+        }
+        for name in ("world_python", "blueprint_python"):
+            fields[name] = _Later(_own_python, ()) if fields[name] == sys.executable else fields[name]
+        return fields
+
+    def _source(self, source: Source) -> Any:
+        if source.location is None:
+            return source
+        installed = _installed_as(Path(source.location))
+        digest = _digest(source) if installed else None
+        return _Later(_source, (source.target, *self._paths([source.location]), digest))
+
+    def _paths(self, items: Iterable[str]) -> tuple[Any, ...]:
+        return tuple(self._path(Path(item)) if os.sep in item else item for item in items)
+
+    def _path(self, path: Path) -> Any:
+        if installed := _installed_as(path):
+            return _Later(_in_package, installed)
+        if root := next(filter(path.is_relative_to, self._roots), None):
+            bundle = self._transfer.bundle(root)
+            self.bundles[bundle.digest] = bundle
+            return _Later(_in_bundle, (bundle.digest, str(path.relative_to(root.parent))))
+        return str(path)
+
+
+@functools.cache
+def _installed_as(path: Path) -> tuple[str, str] | None:
+    """The top-level module of ours or of site-packages that holds a path, and the path within it."""
+    for top in (path, *path.parents):
+        name = top.name.removesuffix(".py")
+        if (name in OUR_PACKAGES or top.parent.name in SITE_FOLDERS) and find_top_level(name) == str(top):
+            return name, str(path.relative_to(top))
+    return None
+
+
+@functools.cache
+def _digest(source: Source) -> str | None:
+    return source.digest()
+
+
+@functools.cache
+def _version(name: str) -> str:
+    try:
+        return importlib.metadata.version(name)
+    except importlib.metadata.PackageNotFoundError:
+        return "none"
+
+
+def _installation() -> dict[str, str]:
+    ours = {name: str(_digest(Source(f"{name}:_", find_top_level(name))))[:12] for name in OUR_PACKAGES}
+    return ours | {name: _version(name) for name in _NUMERICAL}
+
+
+# The rest runs on a node. A `Refused` from there would reach an agent as the fault of its submission.
+
+
+def _check_node(wanted: Mapping[str, str], isolation: Isolation) -> JobResult[Any]:
+    _compare(wanted, _installation())
+    try:
+        Sandbox(isolation).check()
+    except Refused as refusal:
+        raise InfrastructureError(str(refusal)) from None
+    return JobResult(cpu_features()["cpu_features"])
+
+
+def _compare(wanted: Mapping[str, str], found: Mapping[str, str]) -> None:
+    if changed := [name for name in wanted if found[name] != wanted[name]]:
+        listed = "; ".join(f"{name} is {found[name]} there and {wanted[name]} here" for name in changed)
+        raise InfrastructureError(
+            f"A Ray node differs from this machine: {listed}. Install the same on both."
+        )
+
+
+def _arrive(bundles: Sequence[Bundle], work: bytes) -> JobResult[Any]:
+    for bundle in bundles:
+        bundle.unpack()
+    result: JobResult[Any] = pickle.loads(work)()
+    return result
+
+
+def _in_bundle(digest: str, name: str) -> str:
+    return str(unpacked(digest) / name)
+
+
+def _in_package(module: str, within: str) -> str:
+    if (location := find_top_level(module)) is None:
+        raise InfrastructureError(f"A Ray node has no module {module}. Install its package on every node.")
+    return str(Path(location, within))
+
+
+def _own_python() -> str:
+    return sys.executable
+
+
+def _source(target: str, location: str, digest: str | None) -> Source:
+    source = Source(target, location)
+    if digest is not None:
+        _compare({target: digest[:12]}, {target: str(_digest(source))[:12]})
+    return source
+
+
+def _task(fields: Mapping[str, Any]) -> Task:
+    task = Task(**fields)
+    try:
+        interpreter(task.world_python, "world")
+        interpreter(task.blueprint_python, "blueprint")
+    except Refused as refusal:
+        raise InfrastructureError(f"On a Ray node: {refusal}") from None
+    return task
+
+
+def _sandbox(fields: Mapping[str, Any]) -> Sandbox:
+    return Sandbox(**fields)
+
+
+def _artifact(fields: Mapping[str, Any], packages: Mapping[str, str]) -> Artifact:
+    # An import that failed on one node would be booked against the policy.
+    _compare(packages, {name: _version(name) for name in packages})
+    return Artifact(**fields)

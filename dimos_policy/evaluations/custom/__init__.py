@@ -1,0 +1,1 @@
+"""Evaluations that bring their own flow."""

@@ -1,0 +1,1 @@
+"""The main flow: a benchmark's tasks are explored, and the frozen policies scored."""

@@ -1,0 +1,217 @@
+"""The main flow: explore each task, freeze a policy, and score it on held-out scenes."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from dimos_policy.agents.agent import Agent, Limits
+from dimos_policy.episode.resimulate import first_look
+from dimos_policy.episode.run import clock_departures
+from dimos_policy.episode.runner import Episode, write_episodes
+from dimos_policy.errors import Refused
+from dimos_policy.evaluations.policies.benchmark import Benchmark, make_task, select_tasks
+from dimos_policy.evaluations.policies.config import read_config
+from dimos_policy.evaluations.policies.official import protocol_departures
+from dimos_policy.evaluations.policies.scoring import (
+    describe_conditions,
+    infrastructure_failure,
+    provenance,
+    score_run,
+)
+from dimos_policy.evaluations.policies.surveyed import Surveyed, survey_tasks
+from dimos_policy.evaluations.runner.flow import AgentFlow
+from dimos_policy.evaluations.runner.services import Services
+from dimos_policy.evaluations.runner.settings import RunSettings, describe_agent
+from dimos_policy.evaluations.runner.target import Target
+from dimos_policy.evaluations.runner.threads import run_in_threads
+from dimos_policy.explore.assignment import Assignment, trial_departures
+from dimos_policy.explore.exploration import explore, finished_exploration
+from dimos_policy.explore.prompt import describe_world
+from dimos_policy.explore.trials import DebugTrials
+from dimos_policy.jobs.job import Job
+from dimos_policy.store.artifact import load_artifact
+from dimos_policy.store.entries import EXPLORATION
+from dimos_policy.store.records import ARTIFACT_FOLDER, ExplorationRecord, PolicyRecord, task_folder
+from dimos_policy.store.run_directory import RunDirectory
+from dimos_policy.store.specification import AgentLimits, Specification
+from dimos_policy.store.steps import Step
+
+_REALTIME = (
+    " The clock is realtime: each tick takes its time on the wall, and while the policy computes the world "
+    "runs on, applying its own action for staying still. Those ticks count towards the horizon."
+)
+
+
+class PolicyFlow(AgentFlow):
+    kind = "policy"
+
+    @classmethod
+    def check(cls, target: Target[Benchmark], settings: RunSettings) -> None:
+        if {"tags", "limit"} & target.overrides.keys() - target.subject.options.keys():
+            raise Refused(
+                f"--tags and --limit choose a suite's cases, and {target.subject.name} is a benchmark. Use --task."
+            )
+        super().check(target, settings)
+
+    def __init__(
+        self, target: Target[Benchmark], output: Path, agent: Agent, limits: AgentLimits, services: Services
+    ) -> None:
+        super().__init__(target, output, agent, limits, services)
+        benchmark, config = target.subject, read_config(target)
+        self._config = config
+        self._debug_seeds = config.debug_seeds[: config.max_trials]
+        self._departures = [
+            *protocol_departures(benchmark, config.heldout_seeds, services.settings.timeout),
+            *trial_departures(config.max_trials),
+            *clock_departures(services.settings.clock),
+        ]
+        names = select_tasks(benchmark, config.tasks, config.options)
+        agent.check()
+        tasks = [make_task(benchmark, name, config.options, config.horizon) for name in names]
+        seeds = (*self._debug_seeds, *config.heldout_seeds)
+        self._tasks = survey_tasks([(task, seeds) for task in tasks], services)
+        for each in self._tasks:
+            self._keep_scenes_apart(each)
+
+    def run(self, directory: RunDirectory) -> None:
+        planned = [(each, repeat) for each in self._tasks for repeat in range(self._config.repeats)]
+        width = self.services.settings.agents_at_once(self.agent)
+        # No episode is scored until every agent and every kernel has ended.
+        explorations = [partial(self._explore, *each, directory) for each in planned]
+        run_in_threads(explorations, width, self.services, inline=True)
+        self.agent.close()
+        episodes = [
+            episode
+            for each, repeat in planned
+            if (exploration := finished_exploration(directory, each.task.name, repeat))
+            for episode in self._heldout(each, exploration, directory)
+        ]
+        self.services.episodes(directory).run(episodes, "Held-out episodes")
+
+    def specification(self) -> Specification:
+        tasks = [each.task.name for each in self._tasks]
+        return self.specify(self._config.model_dump(mode="json") | {"tasks": tasks})
+
+    def fingerprint(self) -> dict[str, Any]:
+        return provenance(self._tasks)
+
+    def estimate(self) -> dict[str, Any]:
+        count, free = len(self._tasks) * self._config.repeats, self.agent.describe().get("scripted")
+        return {
+            "explorations": count,
+            "max_debug_trials": count * self._config.max_trials,
+            "heldout_episodes": count * len(self._config.heldout_seeds),
+            "max_cost_usd": 0.0 if free else count * self.limits.max_cost_usd,
+        }
+
+    def summarise(self, directory: RunDirectory) -> dict[str, Any]:
+        config, names = self._config, [each.task.name for each in self._tasks]
+        rows = write_episodes(directory, names)
+        explorations = list(directory.journal.all(EXPLORATION).values())
+        explorations.sort(key=lambda record: (names.index(record.task), record.repeat))
+        lost = [
+            f"The exploration of {self._label(each.task, each.repeat)} was lost: {each.error}"
+            for each in explorations
+            if each.lost
+        ]
+        return {
+            "error": "\n".join(filter(None, [*lost, infrastructure_failure(rows)])) or None,
+            "agent": describe_agent(self.agent),
+            "explorations": explorations,
+            "policies": [_policy(directory, name, each) for name in names for each in range(config.repeats)],
+            "score": score_run(rows, dict.fromkeys(names, len(config.heldout_seeds) * config.repeats)),
+            **describe_conditions(
+                self._tasks, rows, self.services.settings, config.options, self._departures
+            ),
+        }
+
+    def _keep_scenes_apart(self, surveyed: Surveyed) -> None:
+        scenes = surveyed.survey.scenes
+        seen = {scenes[seed]: seed for seed in self._debug_seeds if seed in scenes}
+        for seed in self._config.heldout_seeds:
+            if scenes.get(seed) in seen:
+                raise Refused(
+                    f"{surveyed.task.name}: the held-out seed {seed} gives the same initial state as the debug "
+                    f"seed {seen[scenes[seed]]}.\nA held-out scene must be one that the agent never saw. "
+                    "Choose other seeds, or have the world's reset() use its seed."
+                )
+
+    def _explore(self, surveyed: Surveyed, repeat: int, directory: RunDirectory) -> bool:
+        """Whether to go on to others."""
+        name, services = self._label(surveyed.task.name, repeat), self.services
+        if finished_exploration(directory, surveyed.task.name, repeat):
+            return True
+        scripted = " (scripted: no model is called)" if self.agent.describe().get("scripted") else ""
+        services.progress(f"{name}: exploring with the agent {self.agent.name}{scripted}")
+        limits = Limits(
+            **self.limits.model_dump(),
+            cancel=services.cancel,
+            on_step=partial(self._tell, name),
+            on_wait=lambda _, why: services.progress(f"{name}: {why}"),
+        )
+        record = explore(
+            self._assign(surveyed, repeat, directory), self.agent, limits, directory, services.pool
+        )
+        frozen = (
+            f"froze the policy of trial {record.frozen_trial}" if record.frozen_trial else "froze no policy"
+        )
+        services.progress(f"{name}: {'the exploration was lost' if record.lost else frozen}")
+        # An agent that cannot take one turn, as with a wrong key, would fail on every task.
+        return not record.lost or record.turns > 0
+
+    def _label(self, task: str, repeat: int) -> str:
+        return task if self._config.repeats == 1 else f"{task} (repeat {repeat})"
+
+    def _tell(self, name: str, step: Step) -> None:
+        if step.message.strip():
+            self.services.progress(f"{name}: agent: {step.message.strip().splitlines()[0][:160]}")
+
+    def _assign(self, surveyed: Surveyed, repeat: int, directory: RunDirectory) -> Assignment:
+        task, services, seeds = surveyed.task, self.services, self._debug_seeds
+        look = Job("first look", partial(first_look, task, seeds[0]), task.affinity)
+        spec, readings, frames = services.pool.run_one(look).require().value
+        told = surveyed.survey.instructions
+        conditions = {
+            "max_trials": self._config.max_trials,
+            **services.settings.model_dump(include={"timeout", "clock"}),
+        }
+        home = directory.output / task_folder(task.name, repeat) / ARTIFACT_FOLDER
+        return Assignment(
+            task=task.name,
+            repeat=repeat,
+            task_input=describe_world(spec, readings, [told[seed] for seed in seeds if seed in told]),
+            protocol=f"The policy is scored by its success rate on {len(self._config.heldout_seeds)} held-out "
+            f"scenes. It may use {services.settings.timeout:g} s of CPU time in each."
+            + (_REALTIME if task.clock == "realtime" else ""),
+            first_look=frames,
+            api=surveyed.survey.api,
+            origin=surveyed.origin(
+                self.target.reference,
+                self._config.options,
+                home,
+                describe_agent(self.agent),
+                seeds,
+                conditions,
+            ),
+            sandbox=services.sandbox(task.private),
+            max_trials=self._config.max_trials,
+            run_trial=DebugTrials(
+                task, repeat, seeds, services.episodes(directory), self._label(task.name, repeat)
+            ),
+            affinity=task.affinity,
+        )
+
+    def _heldout(
+        self, surveyed: Surveyed, exploration: ExplorationRecord, directory: RunDirectory
+    ) -> list[Episode]:
+        folder = directory.path / task_folder(exploration.task, exploration.repeat) / ARTIFACT_FOLDER
+        artifact = load_artifact(folder) if exploration.policy_sha256 else None
+        seeds = self._config.heldout_seeds
+        return [Episode(artifact, surveyed.task, exploration.repeat, seed, "heldout") for seed in seeds]
+
+
+def _policy(directory: RunDirectory, task: str, repeat: int) -> PolicyRecord:
+    ended = finished_exploration(directory, task, repeat)
+    return PolicyRecord(
+        task=task, repeat=repeat, sha256=ended.policy_sha256 if ended else None, explored=bool(ended)
+    )

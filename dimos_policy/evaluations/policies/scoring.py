@@ -1,0 +1,168 @@
+"""From episode rows to a score. Debug episodes never count, and no planned episode drops out."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from itertools import groupby
+from operator import attrgetter
+from statistics import fmean, stdev
+from typing import Any
+
+from dimos_policy.evaluations.policies.scenes import describe_scenes, first_seeds
+from dimos_policy.evaluations.policies.surveyed import Surveyed
+from dimos_policy.evaluations.runner.settings import RunSettings
+from dimos_policy.stats import Group, clustered_wilson, even_size, repeated_wilson, stratified_wilson, wilson
+from dimos_policy.store.records import (
+    AGENT_MARKS,
+    EpisodeRow,
+    Interval,
+    Protocol,
+    RunScore,
+    Spread,
+    TaskScore,
+)
+from dimos_policy.store.run_directory import LOG_FILE
+
+
+def score_run(rows: Sequence[EpisodeRow], planned: Mapping[str, int]) -> RunScore:
+    """`planned` is the number of scored episodes for each task. One with fewer has no rate, nor has the run."""
+    by_task = defaultdict(list)
+    scored = [row for row in rows if row.phase != "debug"]
+    first = first_seeds(scored)
+    for row in scored:
+        # From here on a seed stands for a scene, which an interval counts once.
+        seed = first[row.task, row.seed]
+        by_task[row.task].append(row if seed == row.seed else row.model_copy(update={"seed": seed}))
+    tasks = {task: _score(by_task[task], count) for task, count in planned.items()}
+    every = [row for task in planned for row in by_task[task]]
+    total = _score(every, sum(planned.values()))
+    new_tasks = None
+    if total.success_rate is not None and len(tasks) > 1:
+        groups = [(sum(wins for wins, _ in task), sum(size for _, size in task)) for task in _policies(every)]
+        new_tasks = Interval(
+            ci95=clustered_wilson(groups),
+            ci_method="wilson_clustered_by_task",
+            ci_estimates="new explorations of new tasks like these",
+        )
+    return RunScore(**dict(total), new_tasks=new_tasks, tasks=tasks)
+
+
+def _score(rows: Sequence[EpisodeRow], planned: int) -> TaskScore:
+    successes, whole = sum(row.success for row in rows), 0 < len(rows) == planned
+    statuses = [row.status for row in rows]
+    return TaskScore(
+        episodes=len(rows),
+        successes=successes,
+        success_rate=successes / len(rows) if whole else None,
+        **(dict(_these_policies(rows)) if whole else {"ci95": None, "ci_method": None}),
+        new_explorations=_spread(rows) if whole else None,
+        timeouts=statuses.count("timed_out"),
+        policy_errors=statuses.count("policy_error"),
+        infrastructure_errors=statuses.count("infrastructure_error"),
+    )
+
+
+def _these_policies(rows: Sequence[EpisodeRow]) -> Interval:
+    # A task's policies meet the same scenes, so a scene is one draw however many of them ran on it.
+    tasks = [_scenes(task) for task in _split(rows, "task")]
+    if len(_split(rows, "task", "repeat")) == 1:
+        return Interval(
+            ci95=wilson(sum(tasks[0]), len(tasks[0])),
+            ci_method="wilson",
+            ci_estimates="this policy on new scenes of this task",
+        )
+    return Interval(
+        ci95=stratified_wilson(tasks),
+        ci_method="wilson_stratified_by_task",
+        ci_estimates=f"these policies on new scenes of {_these_tasks(len(tasks))}",
+    )
+
+
+def _spread(rows: Sequence[EpisodeRow]) -> Spread | None:
+    tasks, repeats = _policies(rows), _split(rows, "repeat")
+    if len(repeats) < 2 or any(len(task) != len(repeats) for task in tasks):
+        return None
+    rates = tuple(map(_rate, repeats))
+    variance = sum(wins * (size - wins) / max(1, size - 1) for task in tasks for wins, size in task)
+    return Spread(
+        ci95=repeated_wilson(tasks),
+        ci_method="wilson_clustered_by_exploration",
+        ci_estimates=f"new explorations of {_these_tasks(len(tasks))}",
+        rates=rates,
+        sd_between_explorations=stdev(rates),
+        sd_between_seeds=math.sqrt(variance * len(repeats)) / sum(size for task in tasks for _, size in task),
+    )
+
+
+def _these_tasks(count: int) -> str:
+    return "this task" if count == 1 else "these tasks"
+
+
+def _split(rows: Sequence[EpisodeRow], *fields: str) -> list[list[EpisodeRow]]:
+    key = attrgetter(*fields)
+    return [list(group) for _, group in groupby(sorted(rows, key=key), key)]
+
+
+def _scenes(rows: Sequence[EpisodeRow]) -> list[float]:
+    """Of one task: the share of successes on each scene."""
+    return [_rate(scene) for scene in _split(rows, "seed")]
+
+
+def _policies(rows: Sequence[EpisodeRow]) -> list[list[Group]]:
+    """By task: each policy's successes and scenes. A task keeps its weight, however few its scenes."""
+    tasks = [[_scenes(policy) for policy in _split(task, "repeat")] for task in _split(rows, "task")]
+    size = even_size([len(task[0]) for task in tasks])
+    return [[(fmean(policy) * size, size) for policy in task] for task in tasks]
+
+
+def _rate(rows: Sequence[EpisodeRow]) -> float:
+    return sum(row.success for row in rows) / len(rows)
+
+
+def describe_conditions(
+    tasks: Sequence[Surveyed],
+    rows: Sequence[EpisodeRow],
+    settings: RunSettings,
+    options: Mapping[str, Any],
+    departures: Sequence[str] = (),
+) -> dict[str, Any]:
+    """The `protocol` and `provenance` of a run, and its scenes that prove nothing."""
+    scored = [row for row in rows if row.phase != "debug"]
+    found = [*departures, *(each for row in scored for each in row.departures)]
+    found += (f"option {key}={value}" for key, value in options.items())
+    if any(row.seen for row in scored):
+        found.append("scored on scenes that the agent saw")
+    protocol = Protocol(
+        benchmark=tasks[0].task.benchmark,
+        clock=settings.clock,
+        timeout_s=settings.timeout,
+        horizons={each.task.name: each.horizon for each in tasks},
+        options=dict(options),
+        official=not found,
+        departures=tuple(dict.fromkeys(found)),
+    )
+    return {"protocol": protocol, "provenance": provenance(tasks), **describe_scenes(rows)}
+
+
+def provenance(tasks: Sequence[Surveyed]) -> dict[str, Any]:
+    return {each.task.name: each.survey.versions for each in tasks}
+
+
+def infrastructure_failure(rows: Sequence[EpisodeRow]) -> str | None:
+    lost = [row for row in rows if row.phase != "debug" and row.status == "infrastructure_error"]
+    if not lost:
+        return None
+    return (
+        f"Infrastructure failed in {len(lost)} of the episodes, which count as failures. "
+        f"The first was {lost[0].task}, seed {lost[0].seed}: {lost[0].error} See {LOG_FILE}."
+    )
+
+
+def common_agent(agents: Sequence[dict[str, Any] | None]) -> dict[str, Any] | None:
+    """Who wrote a replay's policies. If they differ, each is listed, so that no mark is lost."""
+    distinct = [each for index, each in enumerate(agents) if each not in agents[:index]]
+    if len(distinct) < 2:
+        return distinct[0] if distinct else None
+    known = [each for each in distinct if each]
+    marks = {mark: True for mark in AGENT_MARKS if any(each.get(mark) for each in known)}
+    return {"name": "several", "agents": known, **marks}

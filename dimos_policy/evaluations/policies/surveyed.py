@@ -1,0 +1,80 @@
+"""Tasks that have been looked over, and found fit to run."""
+
+import dataclasses
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from dimos_policy.episode.survey import Survey, survey
+from dimos_policy.episode.task import Task
+from dimos_policy.errors import Refused
+from dimos_policy.evaluations.runner.services import Services
+from dimos_policy.importing import is_file_target
+from dimos_policy.jobs.job import Job
+from dimos_policy.store.artifact import Origin
+
+
+@dataclass(frozen=True)
+class Surveyed:
+    task: Task
+    survey: Survey
+
+    @property
+    def horizon(self) -> int:
+        return self.task.horizon or self.survey.spec.horizon
+
+    def origin(
+        self,
+        target: str | None,
+        options: Mapping[str, Any],
+        folder: Path,
+        agent: dict[str, Any] | None = None,
+        debug_seeds: Sequence[int] = (),
+        conditions: Mapping[str, Any] | None = None,
+    ) -> Origin:
+        """Of an artifact that will lie in `folder`. `options` are the user's, without the benchmark's own."""
+        relative = target is not None and is_file_target(target) and not Path(target).is_absolute()
+        return Origin(
+            benchmark=self.task.benchmark,
+            target=target,
+            target_from_here=os.path.relpath(str(target), folder) if relative else None,
+            task=self.task.name,
+            options=dict(options),
+            horizon=self.task.horizon,
+            agent=agent,
+            conditions=dict(conditions or {}),
+            debug_seeds=tuple(debug_seeds),
+            debug_scenes=tuple(
+                self.survey.scenes[seed] for seed in debug_seeds if seed in self.survey.scenes
+            ),
+            api_version=self.survey.api["api_version"],
+            versions=self.survey.versions,
+        )
+
+
+def survey_tasks(wanted: Sequence[tuple[Task, Sequence[int]]], services: Services) -> list[Surveyed]:
+    """Each task, with the seeds whose scenes must be known. The first also shows how large a worker is.
+
+    They come back under the run's clock.
+    """
+    wanted = [(dataclasses.replace(task, clock=services.settings.clock), seeds) for task, seeds in wanted]
+    jobs = [Job(str(index), partial(survey, *each), each[0].affinity) for index, each in enumerate(wanted)]
+    surveys: dict[int, Survey] = {}
+    with services.progress.bar("Checking tasks", len(jobs)) as advance:
+        for batch in (jobs[:1], jobs[1:]):
+            for finished in services.pool.run(batch):
+                if finished.result is None:
+                    failure = finished.failures[-1]
+                    raise Refused(
+                        f"{finished.job.affinity} cannot be run: {failure}\n{failure.log[-2000:]}".strip()
+                    )
+                surveys[int(finished.job.key)] = finished.result.value
+                advance()
+            services.pool.fit(max((each.worker_bytes for each in surveys.values()), default=0))
+    services.old_digests.update(
+        (task.name, surveys[index].old_digests) for index, (task, _) in enumerate(wanted)
+    )
+    return [Surveyed(task, surveys[index]) for index, (task, _) in enumerate(wanted)]

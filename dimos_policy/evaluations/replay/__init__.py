@@ -1,0 +1,1 @@
+"""Scoring policies that are already frozen."""

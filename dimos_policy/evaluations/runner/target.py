@@ -1,0 +1,40 @@
+"""What a run is about, once it has been found and loaded."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+from pydantic import ValidationError
+
+from dimos_policy.errors import invalid
+from dimos_policy.store.files import Model
+
+Subject = TypeVar("Subject", covariant=True)
+
+
+@dataclass(frozen=True)
+class Target(Generic[Subject]):
+    subject: Subject
+    """A benchmark, a suite, an adapter or an evaluation."""
+    reference: str
+    """What resolves to the subject, from the current folder."""
+    overrides: Mapping[str, Any] = field(default_factory=dict)
+    """The configuration that the caller gave."""
+    from_spec: Mapping[str, Any] = field(default_factory=dict)
+    """The configuration in a `spec.json`."""
+    source: str = "evaluation"
+    """What to call the configuration in a message."""
+    folder: Path = field(default_factory=Path.cwd)
+
+    @property
+    def config(self) -> dict[str, Any]:
+        return {**self.from_spec, **self.overrides}
+
+
+def read_settings(model: type[Model], target: Target[Any]) -> Model:
+    """The target's configuration, for a flow whose settings are that model."""
+    try:
+        return model.model_validate(target.config)
+    except ValidationError as error:
+        raise invalid(target.source, error, model.model_fields) from None

@@ -1,0 +1,26 @@
+"""One process at a time fills a folder of the cache."""
+
+import fcntl
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from dimos_policy.errors import InfrastructureError
+
+
+@contextmanager
+def cache_lock(folder: Path, progress: Callable[[str], None]) -> Iterator[None]:
+    """Another process may have filled it during the wait, so look again once inside."""
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with folder.with_name(f"{folder.name}.lock").open("w") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                progress(f"Waiting for another command to finish with {folder}")
+                fcntl.flock(lock, fcntl.LOCK_EX)
+            yield
+    except OSError as error:
+        raise InfrastructureError(
+            f"Cannot fill {folder}: {error}. Set DIMOS_POLICY_CACHE to a writable folder with free space."
+        ) from None

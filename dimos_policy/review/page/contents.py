@@ -1,0 +1,193 @@
+"""All that a report shows, as JSON. Budgets keep the page small however large the run is."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from dimos_policy.errors import Refused
+from dimos_policy.evaluations.policies.scenes import first_seeds
+from dimos_policy.review.export import FORMATS, export_table, summary_items
+from dimos_policy.review.page.causes import SOLVED_CAUSE, call_failed, cause, episode_log, gist
+from dimos_policy.review.page.timeline import Timeline, clip
+from dimos_policy.review.run import Run, suite_summary
+from dimos_policy.review.wording import agent_name, marks, percent, span, uncertainty_lines
+from dimos_policy.store.records import task_folder
+from dimos_policy.store.specification import Specification
+
+_LOG_BYTES = 4 << 20
+_TIMELINE_BYTES = 5 << 20
+_MAX_LOG_LINES = 200
+_MAX_LINE = 400
+
+
+def contents(run: Run, videos: Mapping[str, Any], problems: Sequence[str]) -> dict[str, Any]:
+    """`videos` are by the episode's folder."""
+    record = run.record
+    return {
+        "schema_version": "1.0",
+        "title": _title(run),
+        "kind": record.kind,
+        "agent": agent_name(record.agent),
+        "started": record.started_at,
+        "marks": [asdict(mark) for mark in marks(record)],
+        "notices": [*(f"Drift: {line}" for line in record.drift), *run.notes, *problems],
+        "figures": list(_figures(run)),
+        "intervals": _intervals(run),
+        "score": run.score and run.score.model_dump(mode="json"),
+        "items": summary_items(run),
+        "episodes": _episodes(run, videos),
+        "cases": _cases(run),
+        "policies": _policies(run),
+        "videos": dict(videos),
+        "exports": {form: export_table(run, form) for form in FORMATS},
+        "record": record.model_dump_json(indent=2, exclude={"score", "explorations", "policies"}),
+    }
+
+
+def _title(run: Run) -> str:
+    if run.record.protocol is not None:
+        return run.record.protocol.benchmark
+    if run.record.kind == "suite":
+        return suite_summary(run).suite
+    return Specification.model_validate(run.record.specification).evaluation.name
+
+
+def _figures(run: Run) -> Iterator[tuple[str, str, str]]:
+    """A label, a value and a line below it."""
+    cost = run.record.cost
+    if score := run.score:
+        yield (
+            "Success rate",
+            percent(score.success_rate),
+            f"{score.successes:,} of {score.episodes:,} episodes",
+        )
+        faults = (
+            f"{score.policy_errors} policy errors, {score.timeouts} timeouts, {score.infrastructure_errors}"
+        )
+        yield "Failures", f"{score.episodes - score.successes:,}", f"{faults} infrastructure"
+    elif run.record.kind == "suite":
+        suite = suite_summary(run)
+        yield (
+            "Pass rate",
+            percent(suite.pass_rate),
+            f"{suite.passed:,} of {suite.cases - suite.ungraded:,} cases",
+        )
+        faults = (
+            f"{suite.invalid} invalid, {suite.grader_errors} grader errors, {suite.infrastructure_errors}"
+        )
+        yield (
+            "Mean score",
+            "none" if suite.mean_score is None else f"{suite.mean_score:.2f}",
+            f"{faults} infrastructure",
+        )
+    if explorations := run.record.explorations:
+        turns, trials = sum(each.turns for each in explorations), sum(each.trials for each in explorations)
+        yield "Explorations", f"{len(explorations):,}", f"{turns:,} turns, {trials:,} debug trials"
+    if run.record.kind == "replay":
+        yield "Cost", "$0.00", "a replay calls no model"
+    elif "external agent" in run.marks:
+        yield "Cost", "unknown", "the agent ran elsewhere"
+    else:
+        yield (
+            "Cost",
+            f"${cost.cost_usd:,.2f}",
+            f"{cost.prompt_tokens:,} tokens in, {cost.completion_tokens:,} out",
+        )
+
+
+def _intervals(run: Run) -> list[str]:
+    if run.record.kind == "suite" and (bounds := suite_summary(run).ci95):
+        return [f"95% interval for this agent on new cases like these: {span(bounds)}"]
+    return uncertainty_lines(run.score) if run.score else []
+
+
+def _episodes(run: Run, videos: Mapping[str, Any]) -> list[dict[str, Any]]:
+    entries, left = {}, _LOG_BYTES
+    most = max(300, min(8000, _LOG_BYTES // (1 + sum(bool(row.error) for row in run.episodes))))
+    shown = {
+        "task",
+        "repeat",
+        "seed",
+        "trial",
+        "status",
+        "success",
+        "reward",
+        "steps",
+        "seen",
+        "solved_at_start",
+        "missed_ticks",
+    }
+    first = first_seeds([row for row in run.episodes if row.phase != "debug"])
+    # When not every log fits, those of episodes with a video are kept, and then those of failures.
+    for row in sorted(run.episodes, key=lambda row: (row.folder not in videos, row.success)):
+        wanted = left > 0 or row.folder in videos
+        log = episode_log(run, row) if wanted or not row.success else []
+        entry = row.model_dump(mode="json", include=shown, exclude_defaults=True) | {"folder": row.folder}
+        if row.phase != "debug" and first[row.task, row.seed] != row.seed:
+            entry["repeats"] = first[row.task, row.seed]
+        if not row.success:
+            entry |= {"cause": cause(run, row, log), "error": row.error and clip(row.error, most)}
+        if wanted:
+            entry["log"] = _log_lines(log)
+            left -= len(json.dumps(entry["log"]))
+        entries[row.folder] = entry
+    return [entries[row.folder] for row in run.episodes]
+
+
+def _log_lines(log: Sequence[dict[str, Any]]) -> list[list[Any]]:
+    """Each is its first and last tick, its module, its text and whether it is a call that failed."""
+    lines = []
+    for each in log:
+        call, tick = each.get("call", {}), each.get("tick", 0)
+        text = clip(each["event"], _MAX_LINE)
+        lines.append([call.get("start_tick", tick), tick, each.get("module"), text, int(call_failed(call))])
+    if (extra := len(lines) - _MAX_LOG_LINES) > 0:
+        first = _MAX_LOG_LINES // 2
+        gap = [lines[first][0], lines[first + extra - 1][1], "report", f"{extra:,} lines are left out.", 0]
+        lines[first : first + extra] = [gap]
+    return lines
+
+
+def _policies(run: Run) -> list[dict[str, Any]]:
+    explorations = {(each.task, each.repeat): each for each in run.record.explorations}
+    keys = dict.fromkeys([*((each.task, each.repeat) for each in run.record.policies), *explorations])
+    budget, entries = _TIMELINE_BYTES // max(1, len(keys)), []
+    for task, repeat in keys:
+        try:
+            source = run.source(task, repeat)
+        except Refused as refusal:
+            source = "# " + str(refusal).replace(f"{run.path}/", "")
+        entry: dict[str, Any] = {"task": task, "repeat": repeat, "source": source and clip(source, budget)}
+        if exploration := explorations.get((task, repeat)):
+            timeline = Timeline(run, task_folder(task, repeat), budget)
+            entry |= {
+                "exploration": exploration.model_dump(mode="json", exclude={"answer"}),
+                "steps": timeline.steps(),
+                "submissions": [timeline.submission(number + 1) for number in range(exploration.trials)],
+            }
+        entries.append(entry)
+    return entries
+
+
+def _cases(run: Run) -> list[dict[str, Any]]:
+    budget, entries = _TIMELINE_BYTES // max(1, len(run.cases)), []
+    for row in run.cases:
+        causes = {"graded": "Scored below the threshold", "invalid": "The grader could not read the answer"}
+        why = (
+            causes.get(row.status) or f"{row.status.replace('_', ' ').capitalize()}: {gist(row.error or '')}"
+        )
+        if row.status in causes and row.stop_reason != "answer":
+            why = f"The agent was stopped: {row.stop_reason}"
+        if row.solved_at_start:
+            why = SOLVED_CAUSE
+        texts = {
+            name: clip(getattr(row, name) or "", max(400, budget // 4))
+            for name in ("instruction", "answer", "error")
+        }
+        own = {
+            "cause": why if row.passed is False else None,
+            "steps": Timeline(run, row.folder, budget).steps(),
+        }
+        entries.append(row.model_dump(mode="json") | texts | own)
+    return entries

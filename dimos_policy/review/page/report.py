@@ -1,0 +1,112 @@
+"""`report.html`, written at the end of every run and by `report`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from dimos_policy.errors import Refused
+from dimos_policy.evaluations.policies.benchmark import Benchmark
+from dimos_policy.evaluations.runner.services import Services, open_services
+from dimos_policy.evaluations.runner.settings import RunSettings
+from dimos_policy.progress import Progress
+from dimos_policy.review.page.contents import contents
+from dimos_policy.review.page.html import videos_in, write_page
+from dimos_policy.review.page.videos import Shot, default_shots, render_videos, requested_shots
+from dimos_policy.review.run import Run, load_run
+from dimos_policy.review.wording import REPORT_FILE
+from dimos_policy.review.worlds import remember_benchmark, run_tasks
+from dimos_policy.store.files import write_files
+from dimos_policy.store.run_directory import RUN_FILE
+from dimos_policy.text import user_path
+
+
+def add_report(run: Path, benchmark: Benchmark | None, services: Services) -> None:
+    """For a run that is about to be published. Whatever fails here, the run stands."""
+    if not (run / RUN_FILE).is_file():
+        return
+    try:
+        # A resumed run's earlier page shows scores that no longer hold.
+        (run / REPORT_FILE).unlink(missing_ok=True)
+        opened = load_run(run)
+        remember_benchmark(opened)
+        videos, problems = _film(opened, default_shots(opened), benchmark, services)
+        write_files(run, {REPORT_FILE: write_page(contents(opened, videos, problems))})
+    except Exception as error:  # noqa: BLE001 - The score is already written, and a page is not worth losing it.
+        services.progress(
+            f"The report was not written ({type(error).__name__}: {error}). Try `dimos-policy report`."
+        )
+
+
+def write_report(
+    run: Run,
+    output: Path | None,
+    settings: RunSettings,
+    progress: Progress,
+    *,
+    videos: Sequence[str] = (),
+    default_videos: bool = True,
+    benchmark: str | Benchmark | None = None,
+) -> tuple[Path, list[str]]:
+    """The page's path, and why any video is missing. Videos that the run's page already has are kept."""
+    path = check_destination(run, output or run.path / REPORT_FILE)
+    requested = {row.folder: (row, frames) for row, frames in requested_shots(run, videos)}
+    if requested or benchmark:
+        run_tasks(run, benchmark)
+    digests = {row.folder: row.actions_sha256 for row in run.episodes if row.actions_sha256}
+    kept = {
+        folder: video
+        for folder, video in (videos_in(run.path / REPORT_FILE) | videos_in(path)).items()
+        if folder in digests and digests[folder] == video.get("actions_sha256")
+    }
+    shots = {
+        row.folder: (row, frames) for row, frames in (default_shots(run) if default_videos else ())
+    } | requested
+    missing = [shot for folder, shot in shots.items() if kept.get(folder, {}).get("asked", 0) < shot[1]]
+    # No agent-written code runs, so this works where there is no sandbox.
+    with open_services(settings.model_copy(update={"isolation": "process"}), progress) as services:
+        made, problems = _film(run, missing, benchmark, services)
+    save(path, write_page(contents(run, kept | made, problems)))
+    return path, problems
+
+
+def check_destination(run: Run, path: Path) -> Path:
+    """Of the page or a table. Within a run, only its report may be replaced."""
+    path = user_path(path)
+    if path.is_dir():
+        raise Refused(f"--output {path} is a directory. Name a file.")
+    place = path.parent.resolve() / path.name
+    if place.name != REPORT_FILE or not (place.parent / RUN_FILE).is_file():
+        for folder in place.parents:
+            if folder == run.path.resolve() or ((folder / RUN_FILE).is_file() and place.exists()):
+                raise Refused(
+                    f"--output {path} is inside a run, which stays as it is. Name a file elsewhere."
+                )
+    return path
+
+
+def save(path: Path, data: bytes) -> None:
+    try:
+        write_files(path.parent, {path.name: data})
+    except OSError as error:
+        raise Refused(
+            f"{path} cannot be written: {error.strerror}. Name another file with --output."
+        ) from None
+
+
+def _film(
+    run: Run, shots: Sequence[Shot], benchmark: str | Benchmark | None, services: Services
+) -> tuple[dict[str, Any], list[str]]:
+    videos, problems = {}, []
+    try:
+        for row, result in render_videos(run, shots, run_tasks(run, benchmark), services) if shots else ():
+            if isinstance(result, str):
+                problems.append(result)
+            else:
+                videos[row.folder] = result
+    except Exception as error:  # noqa: BLE001 - A page without videos is still worth having, and says why.
+        problems.append(f"Videos are missing: {error}")
+    problems = [each.replace(f"{run.path}/", "") for each in sorted(problems)]
+    problems[5:] = [f"{len(problems) - 5} more videos are missing."] if problems[5:] else []
+    for problem in problems:
+        services.progress(problem)
+    return dict(sorted(videos.items())), problems

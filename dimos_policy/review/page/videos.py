@@ -1,0 +1,116 @@
+"""Videos of episodes, rendered from their action logs after scoring."""
+
+import base64
+import fnmatch
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from dimos_policy.episode.resimulate import play
+from dimos_policy.episode.task import Task
+from dimos_policy.episode.world import open_world
+from dimos_policy.errors import Refused, unknown
+from dimos_policy.evaluations.runner.services import Services
+from dimos_policy.jobs.job import Job, JobResult
+from dimos_policy.review.page.causes import cause, episode_log
+from dimos_policy.review.page.webm import key_frame, mux
+from dimos_policy.review.run import Run, episode_file, name_episode
+from dimos_policy.seeds import format_seeds, parse_seeds
+from dimos_policy.store.action_log import ACTION_LOG, ActionLog, load_action_log
+from dimos_policy.store.records import EpisodeRow
+
+FAILURES_PER_TASK = 2
+MIN_FRAMES, MAX_FRAMES, REQUESTED_FRAMES = 10, 30, 120
+"""In one video."""
+MIN_BUDGET, MAX_BUDGET = 60, 2600
+"""Frames for all of a run's default videos. Between the two it is one for each episode."""
+
+Shot = tuple[EpisodeRow, int]
+"""An episode, and how many frames its video gets."""
+
+
+def default_shots(run: Run) -> list[Shot]:
+    """A few failures, of different causes, and one success a task. Every task gets one before any gets two."""
+    tasks = defaultdict(list)
+    for row in run.episodes:
+        if row.phase != "debug" and row.actions_sha256:
+            tasks[row.task].append(row)
+    budget = min(max(sum(map(len, tasks.values())), MIN_BUDGET), MAX_BUDGET)
+    turns = itertools.zip_longest(*(_telling(run, rows) for rows in tasks.values()))
+    chosen = [row for turn in turns for row in turn if row][: budget // MIN_FRAMES]
+    return [(row, min(MAX_FRAMES, budget // len(chosen))) for row in chosen]
+
+
+def requested_shots(run: Run, requests: Sequence[str]) -> Iterator[Shot]:
+    """Each request is TASK:SEEDS, where the task may be a glob."""
+    for request in requests:
+        pattern, _, text = request.rpartition(":")
+        try:
+            seeds = set(parse_seeds(text if pattern else "?"))
+        except ValueError:
+            raise Refused(f"--video {request[:80]} must be TASK:SEEDS, as in --video lift:3,7-9.") from None
+        rows = [row for row in run.episodes if fnmatch.fnmatchcase(row.task, pattern)]
+        if not rows:
+            raise unknown("task", pattern, dict.fromkeys(row.task for row in run.episodes))
+        logged = {row.seed for row in rows if row.actions_sha256}
+        if absent := seeds - logged:
+            raise Refused(
+                f"--video {request[:80]}: there is no action log for the seeds {format_seeds(list(absent))}. "
+                f"Choose from: {format_seeds(list(logged)) or 'none'}."
+            )
+        yield from ((row, REQUESTED_FRAMES) for row in rows if row.seed in seeds and row.actions_sha256)
+
+
+def render_videos(
+    run: Run, shots: Sequence[Shot], tasks: Mapping[str, Task], services: Services
+) -> Iterator[tuple[EpisodeRow, dict[str, Any] | str]]:
+    """Each episode with its video, or with why there is none. A world with no camera gives neither."""
+    rows, jobs = {row.folder: row for row, _ in shots}, []
+    for row, frames in shots:
+        try:
+            log, task = load_action_log(episode_file(run, row, ACTION_LOG)), tasks[row.task]
+        except Refused as refusal:
+            yield row, f"No video of {name_episode(row)}: {refusal}"
+        else:
+            jobs.append(Job(row.folder, partial(film, task, row.seed, log, frames), task.affinity, retries=0))
+    with services.progress.bar("Videos", len(jobs)) as advance:
+        for finished in services.pool.run(jobs):
+            row = rows[finished.job.key]
+            if finished.result is None:
+                yield row, f"No video of {name_episode(row)}: {finished.failures[-1]}"
+            elif video := finished.result.value:
+                exact = video.pop("final_state_sha256") == row.final_state_sha256
+                yield row, video | {"exact": exact, "actions_sha256": row.actions_sha256}
+            advance()
+
+
+def film(task: Task, seed: int, log: ActionLog, frames: int) -> JobResult[dict[str, Any] | None]:
+    """From the world's first camera, evenly through the episode. The video's clock is the simulated one."""
+    steps = len(log.actions)
+    ticks = {steps * index // (frames - 1) for index in range(frames)}
+    with open_world(task, seed) as world:
+        if not world.spec.cameras:
+            return JobResult(None)
+        camera, rate = world.spec.cameras[0], world.spec.control_hz
+        pictures = [
+            (tick / rate, key_frame(world.ask("render", camera).rgb))
+            for tick in play(world, log)
+            if tick in ticks
+        ]
+        final_state = world.finish(settle=False).final_state_sha256
+    data = base64.b64encode(mux(pictures, (steps + 1) / rate)).decode()
+    return JobResult(
+        {"data": data, "hz": rate, "camera": camera, "asked": frames, "final_state_sha256": final_state}
+    )
+
+
+def _telling(run: Run, rows: Sequence[EpisodeRow]) -> list[EpisodeRow]:
+    by_cause = defaultdict(list)
+    for row in rows:
+        if not row.success:
+            by_cause[cause(run, row, episode_log(run, row))].append(row)
+    turns = itertools.zip_longest(*sorted(by_cause.values(), key=len, reverse=True))
+    failures = [row for turn in turns for row in turn if row][:FAILURES_PER_TASK]
+    return [*failures[:1], *[row for row in rows if row.success][:1], *failures[1:]]

@@ -1,0 +1,73 @@
+"""The kinds of entry that a journal holds, each with its type. `jobs/ledger.py` has two of its own."""
+
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator
+
+from dimos_policy.store.journal import Kind
+from dimos_policy.store.records import EpisodeRow, ExplorationRecord, Record, RunRecord
+from dimos_policy.store.results import CaseResult
+from dimos_policy.store.steps import Step, Usage
+from dimos_runtime import TrialOutcome
+
+
+class RunStart(Record):
+    """What a run began with. It resumes only under the same kind, specification and fingerprint."""
+
+    run_id: str
+    started_at: str
+    kind: str
+    specification: dict[str, Any]
+    fingerprint: dict[str, Any]
+    digests: str | None = None
+    """How code is digested. None in a run of format 1.0, which kept no account of the files that it loaded."""
+
+
+class StoredTrial(Record):
+    """A `TrialRun`, with its paths relative to its folder."""
+
+    run_id: str
+    outcome: Annotated[
+        TrialOutcome, BeforeValidator(lambda each: TrialOutcome(**each) if isinstance(each, dict) else each)
+    ]
+    """Unchecked, since a free-form evaluation makes its own."""
+    log_path: str
+    memory_path: str
+
+
+# Of every run. The first two have one entry each.
+START = Kind("run", RunStart, "start")
+PUBLISHED = Kind("run", RunRecord, "published")
+"""A copy of `run.json`, less its explorations and policies."""
+SPEND = Kind("spend", Usage)
+"""Of each model call, under its exploration's or its case's key."""
+
+# Of explorations, by the exploration's key, to which those of a trial add its number.
+EXPLORATION = Kind("exploration", ExplorationRecord)
+GRANT = Kind("grant", str)
+"""A trial that has been granted, with its policy's digest."""
+TRIAL = Kind("trial", StoredTrial)
+TRIAL_LOST = Kind("lost", bool)
+CHOSEN_TRIAL = Kind("choice", int)
+
+# Of benchmarks.
+EPISODE = Kind("episode", EpisodeRow)
+VERSIONS = Kind[dict[str, str] | None]("survey", dict[str, str] | None)
+"""By task, in a replay: the versions of its world. None if they are to be taken again."""
+
+# Of free-form evaluations.
+EXECUTION = Kind("execution", EpisodeRow)
+EXECUTION_NUMBER = Kind("execution_number", int)
+EXPLORATION_DIGEST = Kind("question", str)
+"""Of what each exploration was asked."""
+
+# Of suites, by the case's id, and of the outside benchmarks that run as suites.
+CASE = Kind("case", CaseResult)
+ATTEMPTS = Kind("attempts", int)
+BENCHMARK_SCORES = Kind("marks", dict[str, tuple[float, Any]])
+"""One entry: for each question, the benchmark's score and what its parser read."""
+SEED_DRAWN = Kind("sample", bool, "drawn")
+
+# Of an agent's own journal, which lasts until its trajectory is written.
+STEP = Kind("step", Step)
+AGENT_SECONDS = Kind("seconds", float)

@@ -1,0 +1,1 @@
+"""What an agent calls: the Python REPL and the shell, both in the sandbox."""

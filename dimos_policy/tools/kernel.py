@@ -1,0 +1,127 @@
+"""The host's hold on one sandboxed Jupyter kernel."""
+
+import codecs
+import contextlib
+import os
+import secrets
+import signal
+import socket
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from dimos_policy.errors import InfrastructureError
+from dimos_policy.jobs.template import Template, read_output
+from dimos_runtime.wire.channel import Channel
+from dimos_runtime.wire.clock import awake
+from dimos_runtime.wire.errors import Closed, Malformed
+
+_START_TIMEOUT_S = 120.0
+_MAX_MESSAGE_BYTES = 48 << 20
+_MAX_PIPE_BYTES = 1 << 20
+_PORTS = ("shell_port", "iopub_port", "stdin_port", "control_port", "hb_port")
+
+
+class Kernel:
+    """`link` carries the kernel's own requests to the host. All of its files are in a new part of `folder`."""
+
+    def __init__(self, template: Template, folder: Path, read: Sequence[Path], globals_data: Any) -> None:
+        # Slow to import, and most commands start no kernel.
+        import zmq
+        from jupyter_client.blocking.client import BlockingKernelClient
+
+        self.folder = Path(tempfile.mkdtemp(prefix="", dir=folder))
+        self.scratch = self.folder / "scratch"
+        self.scratch.mkdir()
+        address: Any = {
+            "transport": "ipc",
+            "ip": str(self.folder / "ipc" / "k"),
+            "key": secrets.token_hex(16),
+        }
+        address |= {name: number for number, name in enumerate(_PORTS, 1)}
+        (self.folder / "ipc").mkdir()
+        arguments = {
+            "connection": address,
+            "scratch": str(self.scratch),
+            "read": list(map(str, read)),
+            "globals_data": globals_data,
+        }
+        with contextlib.ExitStack() as stack:
+            ours, theirs = map(stack.enter_context, socket.socketpair())
+            self.link = Channel(ours, _MAX_MESSAGE_BYTES)
+            reader, writer = os.pipe()
+            os.set_blocking(reader, False)
+            self._text = stack.enter_context(open(reader, "rb", buffering=0))
+            self._decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
+            with open(writer, "wb"):
+                self.process = template.fork(arguments, [theirs.fileno(), writer])
+            stack.callback(self.process.close)
+            theirs.close()
+            context = zmq.Context()
+            stack.callback(context.destroy, linger=0)
+            context.setsockopt(zmq.MAXMSGSIZE, _MAX_MESSAGE_BYTES)
+            context.setsockopt(zmq.RCVHWM, 16)
+            self._client = BlockingKernelClient(context=context)
+            self._client.load_connection_info(address)
+            self._poller = zmq.Poller()
+            self._await_ready()
+            for source in (
+                self._client.iopub_channel.socket,
+                self._client.shell_channel.socket,
+                ours.fileno(),
+                reader,
+            ):
+                self._poller.register(source, zmq.POLLIN)
+            self._connect()
+            self._closing = stack.pop_all()
+
+    def execute(self, code: str) -> str:
+        """The request's id."""
+        return str(self._client.execute(code, allow_stdin=False, stop_on_error=False))
+
+    def messages(self, request: str, wait_s: float) -> Iterator[tuple[object, Any]]:
+        """The kinds and contents of pictures and of news of a request. Text, or a ready `link`, ends the wait."""
+        ready = dict(self._poller.poll(int(wait_s * 1000)))
+        for channel in (self._client.iopub_channel, self._client.shell_channel):
+            if channel.socket in ready:
+                try:
+                    _, message = self._client.session.recv(channel.socket)
+                except Exception:  # noqa: BLE001 - The bytes are the agent's, and may fail in any way.
+                    continue
+                match message:
+                    case {"msg_type": "picture"}:
+                        yield "picture", message.get("content")
+                    case {"parent_header": {"msg_id": parent}, "msg_type": kind} if parent == request:
+                        yield kind, message.get("content")
+
+    def read_text(self, final: bool = False) -> str:
+        """All that the kernel has shown since the last call, even if it has died. `final` ends a cell's text."""
+        return self._decoder.decode(self._text.read(_MAX_PIPE_BYTES) or b"", final)
+
+    def interrupt(self) -> None:
+        if self.process.alive:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self.process.pid, signal.SIGINT)
+
+    def close(self) -> None:
+        self._closing.close()
+
+    def _await_ready(self) -> None:
+        try:
+            self.link.receive(_START_TIMEOUT_S)
+        except (Closed, Malformed, TimeoutError):
+            raise self._not_started() from None
+
+    def _connect(self) -> None:
+        """Output is lost until the subscription has reached the kernel, so ask until some comes back."""
+        deadline = awake() + _START_TIMEOUT_S
+        while self.process.alive and awake() < deadline:
+            request, until = self._client.kernel_info(), awake() + 0.5
+            while awake() < until:
+                if any(kind == "status" for kind, _ in self.messages(request, 0.05)):
+                    return
+        raise self._not_started()
+
+    def _not_started(self) -> InfrastructureError:
+        return InfrastructureError("The REPL's kernel did not start.", read_output(self.process.output))
