@@ -268,3 +268,16 @@ def test_libero_verifies_after_a_move(tmp_path):
     result = verify(run, benchmark=None)
     assert (result.verdict, result.resimulated) == ("identical", 1)
     assert "off-protocol" in result.score
+
+
+@pytest.mark.slow
+def test_a_file_that_only_an_episode_reads_is_named_when_it_differs(copied):
+    gain, world = copied.parent / "gain.txt", copied.parent / "reach_world.py"
+    replace_in(world, "0.1 * action", "float(open(os.path.dirname(__file__) + '/gain.txt').read()) * action")
+    runs = []
+    for text in ("0.1", "0.10000000000001"):
+        gain.write_text(text)
+        runs.append(api.replay(copied, copied.with_name(text), seeds=2, workers=1, quiet=True))
+    result = verify(runs[0].path)
+    assert (result.verdict, result.drift) == ("same_outcomes", ("gain.txt has changed",))
+    assert "The runs differ in the file gain.txt." in api.compare(*runs).notes
