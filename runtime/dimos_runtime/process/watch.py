@@ -184,6 +184,7 @@ def start(log: int) -> None:
         os._exit(1)
 
     os.set_inheritable(log, False)
+    sys.pycache_prefix = None  # A module is known by the bytecode in its own `__pycache__`.
     settings = json.loads(os.pread(log, os.fstat(log).st_size, 0))
     packages = [location for package in settings["packages"] for location in _locations(package)]
     current = Watch(packages, settings["folders"], note)
