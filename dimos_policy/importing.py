@@ -14,6 +14,7 @@ from dimos_policy.episode.source import find_top_level
 from dimos_policy.errors import InfrastructureError, Refused, unknown
 from dimos_policy.store.artifact import is_artifact
 from dimos_policy.store.files import sha256
+from dimos_policy.text import user_path
 
 
 def is_file_target(reference: str) -> bool:
@@ -22,7 +23,9 @@ def is_file_target(reference: str) -> bool:
 
 def load_module(module: str, reference: str, folder: Path | None = None) -> ModuleType:
     """A module by its name, or a `.py` file. `reference` is what a refusal calls it."""
-    importer = _file_importer(Path(module)) if module.endswith(".py") else _module_importer(module, folder)
+    importer = (
+        _file_importer(user_path(module)) if module.endswith(".py") else _module_importer(module, folder)
+    )
     loaded: ModuleType = guarded(reference, importer)
     return loaded
 
