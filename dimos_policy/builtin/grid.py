@@ -6,7 +6,7 @@ from pathlib import Path
 
 from dimos_policy.evaluations.adapters.adapter import BenchmarkAdapter, BenchmarkItem, BenchmarkReply
 from dimos_policy.store.steps import Content, Image
-from dimos_scorers.graders.grid import SIZE, Cell, Walk, make_walk, mark_reply
+from dimos_scorers.graders.grid import SIZE, Cell, Walk, make_walk, score_reply
 
 _WALKS = 50
 _CELL_PIXELS = 48
@@ -38,11 +38,11 @@ class Grid(BenchmarkAdapter):
     def score(
         self, replies: Mapping[str, BenchmarkReply], folder: Path
     ) -> dict[str, tuple[float, int | None]]:
-        marks = {}
+        scores = {}
         for name, reply in replies.items():
             _, number, order = name.split("-")
-            marks[name] = mark_reply(int(number), int(order), reply.text)
-        return marks
+            scores[name] = score_reply(int(number), int(order), reply.text)
+        return scores
 
 
 def _ask(walk: Walk, order: tuple[str, ...]) -> str:

@@ -15,7 +15,7 @@ from dimos_policy.evaluations.policies.plugin_check import CheckReport
 from dimos_policy.install.scaffold import write_plugin
 from dimos_policy.progress import printable
 
-_MARKS = {"passed": "ok", "failed": "FAILED", "skipped": "skipped"}
+_STATUS_WORDS = {"passed": "ok", "failed": "FAILED", "skipped": "skipped"}
 
 
 def register(app: typer.Typer) -> None:
@@ -72,6 +72,8 @@ def _table(report: CheckReport) -> str:
     width, lines = max(len(each.rule) for each in report.checks), []
     for task, checks in itertools.groupby(report.checks, lambda each: each.task):
         lines.append(f"{report.benchmark}, task {task}")
-        lines += [f"  {_MARKS[each.status]:<7}  {each.rule:<{width}}  {each.detail}" for each in checks]
+        lines += [
+            f"  {_STATUS_WORDS[each.status]:<7}  {each.rule:<{width}}  {each.detail}" for each in checks
+        ]
     failed = dict.fromkeys(each.rule for each in report.checks if each.status == "failed")
     return "\n".join([*lines, f"Failed: {', '.join(failed)}." if failed else "No rule failed."])

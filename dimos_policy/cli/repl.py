@@ -77,7 +77,7 @@ def start(
 def prompt(output: Run, as_json: Json = False) -> None:
     """Print the current task. It costs no turn."""
     run = BackgroundRun(output)
-    if not _show_task(run, as_json):
+    if not _show_prompt(run, as_json):
         _refuse_as_over(run)
 
 
@@ -116,7 +116,7 @@ def finish(
     reply = run.call("finish", {"answer": answer})
     if reply is not None and reply.is_error:
         print(printable(reply.text), file=sys.stderr)
-    if _show_task(run, as_json):
+    if _show_prompt(run, as_json):
         return
     if wait and not run.blind:
         summary, record = run.result()
@@ -166,7 +166,7 @@ def _call_and_show(run: BackgroundRun, tool: str, arguments: dict[str, object], 
     _show(reply, as_json)
 
 
-def _show_task(run: BackgroundRun, as_json: bool) -> bool:
+def _show_prompt(run: BackgroundRun, as_json: bool) -> bool:
     """Whether there is one."""
     reply = run.call("get_task", {})
     if reply is None or reply.is_error:

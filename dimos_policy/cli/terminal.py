@@ -14,7 +14,7 @@ from dimos_policy.errors import InfrastructureError
 _results: ContextVar[TextIO] = ContextVar("results")
 
 
-class _Outlet(io.FileIO):
+class _DroppingFile(io.FileIO):
     """What nobody is left to read is dropped: the reader of a pipe may go, and so may a terminal."""
 
     def write(self, data: Any) -> int:
@@ -38,7 +38,7 @@ def open_streams() -> None:
 
 
 def _stream(descriptor: int, encoding: str | None) -> io.TextIOWrapper:
-    buffer = io.BufferedWriter(_Outlet(descriptor, "w", closefd=False))
+    buffer = io.BufferedWriter(_DroppingFile(descriptor, "w", closefd=False))
     return io.TextIOWrapper(buffer, encoding, "backslashreplace", line_buffering=True)
 
 

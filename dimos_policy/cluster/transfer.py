@@ -75,7 +75,7 @@ class _RemoteWorker:
         packer = _Packer(buffer := io.BytesIO(), self._transfer)
         packer.dump(job.work)
         fresh = [bundle for digest, bundle in packer.bundles.items() if digest not in self._delivered]
-        work = functools.partial(_arrive, fresh, buffer.getvalue())
+        work = functools.partial(_unpack_and_run, fresh, buffer.getvalue())
         result = self._worker.run(dataclasses.replace(job, work=work))
         self._delivered.update(packer.bundles)
         return result
@@ -85,7 +85,7 @@ class _RemoteWorker:
 
 
 @dataclasses.dataclass(frozen=True)
-class _Later:
+class _DeferredCall:
     """Unpickles as the result of a call, made on the node."""
 
     function: Callable[..., Any]
@@ -128,7 +128,7 @@ class _Packer(pickle.Pickler):
             "private": self._paths(task.private),
         }
         for name in ("world_python", "blueprint_python"):
-            fields[name] = _Later(_own_python, ()) if fields[name] == sys.executable else fields[name]
+            fields[name] = _DeferredCall(_own_python, ()) if fields[name] == sys.executable else fields[name]
         return fields
 
     def _source(self, source: Source) -> Any:
@@ -136,18 +136,18 @@ class _Packer(pickle.Pickler):
             return source
         installed = _installed_as(Path(source.location))
         digest = _digest(source) if installed else None
-        return _Later(_source, (source.target, *self._paths([source.location]), digest))
+        return _DeferredCall(_source, (source.target, *self._paths([source.location]), digest))
 
     def _paths(self, items: Iterable[str]) -> tuple[Any, ...]:
         return tuple(self._path(Path(item)) if os.sep in item else item for item in items)
 
     def _path(self, path: Path) -> Any:
         if installed := _installed_as(path):
-            return _Later(_in_package, installed)
+            return _DeferredCall(_in_package, installed)
         if root := next(filter(path.is_relative_to, self._roots), None):
             bundle = self._transfer.bundle(root)
             self.bundles[bundle.digest] = bundle
-            return _Later(_in_bundle, (bundle.digest, str(path.relative_to(root.parent))))
+            return _DeferredCall(_in_bundle, (bundle.digest, str(path.relative_to(root.parent))))
         return str(path)
 
 
@@ -199,7 +199,7 @@ def _compare(wanted: Mapping[str, str], found: Mapping[str, str]) -> None:
         )
 
 
-def _arrive(bundles: Sequence[Bundle], work: bytes) -> JobResult[Any]:
+def _unpack_and_run(bundles: Sequence[Bundle], work: bytes) -> JobResult[Any]:
     for bundle in bundles:
         bundle.unpack()
     result: JobResult[Any] = pickle.loads(work)()

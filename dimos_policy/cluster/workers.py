@@ -50,7 +50,7 @@ def connect(address: str) -> None:
             )
         return
     if address != "auto":
-        _knock(address)
+        _check_reachable(address)
     try:
         with _own_sigterm():
             ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
@@ -62,7 +62,7 @@ def connect(address: str) -> None:
     _joined.add(address)
 
 
-def _knock(address: str) -> None:
+def _check_reachable(address: str) -> None:
     """Ray itself would go on trying a wrong address for minutes."""
     try:
         parts = urlsplit(address if "://" in address else f"//{address}")

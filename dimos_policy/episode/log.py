@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from dimos_runtime.client.calls import CALL_FIELDS, SkillCall
-from dimos_runtime.guest.policy import TICK_MARK
+from dimos_runtime.guest.policy import TICK_DELIMITER
 
 MIN_SNAPSHOTS, MAX_SNAPSHOTS = 9, 18
 
 _VERSION = "1.0"
-_STAMP = re.compile(f"{TICK_MARK}([0-9]{{1,9}}){TICK_MARK}")
+_STAMP = re.compile(f"{TICK_DELIMITER}([0-9]{{1,9}}){TICK_DELIMITER}")
 
 
 def episode_log(
@@ -27,7 +27,7 @@ def episode_log(
     return "".join(json.dumps(record) + "\n" for record in [{"schema_version": _VERSION}, *records]).encode()
 
 
-def telling_ticks(log: bytes, steps: int) -> list[int]:
+def snapshot_ticks(log: bytes, steps: int) -> list[int]:
     """The ticks worth a picture: the start, the end, and both ends of skill calls, those that failed first.
 
     Too many are thinned evenly. Too few are filled out, by halving the longest gap.

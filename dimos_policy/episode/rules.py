@@ -14,7 +14,7 @@ def max_calls(horizon: int) -> int:
     return 10_000 + 20 * horizon
 
 
-def patience_s(timeout_s: float) -> float:
+def wall_limit_s(timeout_s: float) -> float:
     """The wall-clock backstop, for a policy that sleeps or blocks. Generous, so that load decides nothing."""
     return 5 * timeout_s + 5
 

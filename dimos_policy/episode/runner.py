@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from dimos_policy.episode.log import telling_ticks
+from dimos_policy.episode.log import snapshot_ticks
 from dimos_policy.episode.resimulate import take_snapshots
 from dimos_policy.episode.run import run_episode
 from dimos_policy.episode.sandbox import Sandbox
@@ -137,7 +137,7 @@ def trial_outcome(row: EpisodeRow) -> TrialOutcome:
 def render_snapshots(row: EpisodeRow, task: Task, folder: Path, pool: Pool) -> None:
     """Into the episode's `folder`. They come from its action log, so that they cannot slow or change it."""
     if row.status != "infrastructure_error":
-        ticks = telling_ticks((folder / LOG_FILE).read_bytes(), row.steps)
+        ticks = snapshot_ticks((folder / LOG_FILE).read_bytes(), row.steps)
         work = partial(take_snapshots, task, row.seed, load_action_log(folder / ACTION_LOG), ticks)
         write_files(folder, pool.run_one(Job("snapshots", work, task.affinity)).require().files)
 

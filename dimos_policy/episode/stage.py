@@ -15,8 +15,8 @@ from dimos_policy.episode.rules import (
     DEFAULT_TIMEOUT_S,
     MAX_RECORDED_BYTES,
     max_calls,
-    patience_s,
     skill_cpu_s,
+    wall_limit_s,
 )
 from dimos_policy.episode.task import Task
 from dimos_policy.episode.world import Verdict, WorldProcess, open_world
@@ -53,7 +53,7 @@ class Stage:
         blueprint: Child,
         control: Channel,
         client: socket.socket,
-        pulse: int,
+        heartbeat: int,
         memory: Path,
     ) -> None:
         self.world = world
@@ -61,7 +61,7 @@ class Stage:
         self.client = client
         self.memory_path = memory
         self._control = control
-        self._pulse = pulse
+        self._heartbeat = heartbeat
         self._last_heard = awake()
         self._last_cpu = 0.0
         self._cpu_limit = math.inf
@@ -73,7 +73,7 @@ class Stage:
 
     def report(self, wait_s: float) -> Report | None:
         """None while the blueprint is still serving."""
-        if self._report is None and (message := self._hear(wait_s)) is not None:
+        if self._report is None and (message := self._receive(wait_s)) is not None:
             self._report = Report(**message)
             if self._report.reason == "world_lost":
                 raise self.world.lost(str(self._report.detail))
@@ -98,24 +98,24 @@ class Stage:
 
     def await_start(self, cpu_limit: float) -> None:
         while not self._control.ready(0.5):
-            self._check_pulse()
+            self._check_heartbeat()
         if self.report(0) is not None:
             raise self._lost("ended before its client started")
         self._cpu_limit = cpu_limit
 
-    def _hear(self, wait_s: float) -> Any:
+    def _receive(self, wait_s: float) -> Any:
         if not self._control.ready(wait_s):
-            self._check_pulse()
+            self._check_heartbeat()
             return None
         try:
             return self._control.receive(self.world.timeout_s)
         except (Closed, Malformed, TimeoutError):
             raise self._lost("failed") from None
 
-    def _check_pulse(self) -> None:
+    def _check_heartbeat(self) -> None:
         cpu_seconds = self.blueprint.cpu_seconds()
         with contextlib.suppress(BlockingIOError):
-            if os.read(self._pulse, 1 << 16):
+            if os.read(self._heartbeat, 1 << 16):
                 self._last_heard = awake()
         if cpu_seconds is None:
             if not self._control.ready(0):
@@ -145,24 +145,24 @@ def open_stage(task: Task, seed: int, memory: Path, policy_timeout_s: float | No
         world = stack.enter_context(open_world(task, seed))
         control, their_control = map(stack.enter_context, socket.socketpair())
         client, their_client = map(stack.enter_context, socket.socketpair())
-        pulse, their_pulse = map(stack.enter_context, socket.socketpair())
-        pulse.setblocking(False)
+        heartbeat, their_heartbeat = map(stack.enter_context, socket.socketpair())
+        heartbeat.setblocking(False)
         arguments = {
             "spec": dataclasses.replace(world.spec, provenance={}),
             "memory": str(memory),
             "call_timeout": task.call_timeout_s,
             "max_calls": max_calls(world.spec.horizon),
             "max_recorded_bytes": MAX_RECORDED_BYTES,
-            "patience": None if policy_timeout_s is None else patience_s(policy_timeout_s),
+            "patience": None if policy_timeout_s is None else wall_limit_s(policy_timeout_s),
             "cpu_seconds": cpu_limit,
         }
-        theirs = (their_control, world.link.socket, their_client, their_pulse)
+        theirs = (their_control, world.link.socket, their_client, their_heartbeat)
         blueprint = template.fork(arguments, [end.fileno() for end in theirs])
         stack.callback(blueprint.close)
         for end in theirs:
             # A policy never sees its socket close, so it cannot act on the episode's end before it is killed.
             if end is not their_client or policy_timeout_s is None:
                 end.close()
-        stage = Stage(world, blueprint, Channel(control), client, pulse.fileno(), memory)
+        stage = Stage(world, blueprint, Channel(control), client, heartbeat.fileno(), memory)
         stage.await_start(cpu_limit)
         yield stage

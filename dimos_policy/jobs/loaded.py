@@ -66,7 +66,7 @@ class FileLog:
         self._files: dict[LoadedFile, None] = {}
         self.build: Build | None = None
 
-    def mark_built(self, files: Sequence[str], variables: Sequence[str], versions: dict[str, str]) -> None:
+    def note_built(self, files: Sequence[str], variables: Sequence[str], versions: dict[str, str]) -> None:
         """From the template's own account. A file that it wrote is its output, and does not count."""
         loaded = self.loaded().files
         names = set(files) - names_written(loaded)

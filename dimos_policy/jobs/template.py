@@ -105,7 +105,7 @@ class Template:
                 except (Closed, Malformed, TimeoutError) as error:
                     raise self._lost(f"did not start ({error})") from None
                 if self.files and self._ready[0] == "ready":
-                    self.files.mark_built(**self._ready[2])
+                    self.files.note_built(**self._ready[2])
             if self._ready[0] == "failed":
                 raise WarmingFailed(self._ready[1], self._ready[2], read_output(self._output))
             return self._ready[1]

@@ -14,8 +14,8 @@ class Obedient(CaseAgent):
     name = "obedient"
     tool: str = "python_exec"
 
-    def equip(self, instruction, scene):
-        return Prompt("", instruction), getattr(scene, self.tool)().tools
+    def equip(self, instruction, env):
+        return Prompt("", instruction), getattr(env, self.tool)().tools
 
     def run(self, prompt, tools, limits):
         code = prompt.content[-1]

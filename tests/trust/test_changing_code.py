@@ -26,8 +26,8 @@ LINE = runpy.run_path(str(HERE / "line.py"))["BENCHMARK"]
 class Walker(CaseAgent):
     name = "walker"
 
-    def equip(self, instruction, scene):
-        return Prompt("", instruction), scene.skills().tools if scene.kind == "Sim" else ()
+    def equip(self, instruction, env):
+        return Prompt("", instruction), env.skills().tools if env.kind == "Sim" else ()
 
     def run(self, prompt, tools, limits):
         for tool in tools:

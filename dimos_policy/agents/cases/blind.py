@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 from dimos_policy.agents.agent import Prompt, Tool
-from dimos_policy.agents.cases.case_agent import Kind, Scene
+from dimos_policy.agents.cases.case_agent import CaseEnvironment, Kind
 from dimos_policy.agents.cases.on_pi import PiOnCases
 from dimos_policy.store.steps import Content
 from dimos_runtime.memory.stream import Stream
@@ -18,5 +18,5 @@ class Blind(PiOnCases):
     def shows_images(self, kind: Kind, streams: Sequence[Stream]) -> bool:
         return False
 
-    def equip(self, instruction: Sequence[Content], scene: Scene) -> tuple[Prompt, Sequence[Tool]]:
+    def equip(self, instruction: Sequence[Content], env: CaseEnvironment) -> tuple[Prompt, Sequence[Tool]]:
         return Prompt(self.system_prompt, instruction), ()

@@ -14,13 +14,13 @@ Kind = Literal["none", "Dataset", "ImageFile", "Sim"]
 
 
 @dataclass(frozen=True)
-class Kit:
+class Toolset:
     tools: Sequence[Tool]
     guide: str
     """For the system prompt: what the tools reach."""
 
 
-class Scene(Protocol):
+class CaseEnvironment(Protocol):
     """A case's environment, open. Only what is asked for is started, and all of it ends with the case."""
 
     @property
@@ -32,17 +32,17 @@ class Scene(Protocol):
     def streams(self) -> Sequence[Stream]:
         """The selections of a `Dataset`, up to its cutoff."""
 
-    def skills(self) -> Kit:
+    def skills(self) -> Toolset:
         """A tool for each skill: those of a `Sim`, or of the agent's modules over a `Dataset`."""
 
-    def python_exec(self, documents: Mapping[str, Path] | None = None) -> Kit:
+    def python_exec(self, documents: Mapping[str, Path] | None = None) -> Toolset:
         """`documents` are copied, read-only, to `$DOCUMENTS/<name>`."""
 
-    def shell(self, documents: Mapping[str, Path] | None = None) -> Kit: ...
+    def shell(self, documents: Mapping[str, Path] | None = None) -> Toolset: ...
 
 
 class CaseAgent(Agent):
-    def objection(self, kind: Kind, has_skills: bool) -> str | None:
+    def why_unusable(self, kind: Kind, has_skills: bool) -> str | None:
         """Why it cannot use such an environment, and what to do instead."""
         return None
 
@@ -50,7 +50,7 @@ class CaseAgent(Agent):
         """Whether it puts images of such an environment in the prompt."""
         return kind == "ImageFile"
 
-    def check_sight(self) -> None:
+    def check_vision(self) -> None:
         """Raise `Refused` if its model cannot see images."""
 
     def wanted_modules(self) -> Sequence[str]:
@@ -58,14 +58,16 @@ class CaseAgent(Agent):
         return ()
 
     @abstractmethod
-    def equip(self, instruction: Sequence[Content], scene: Scene) -> tuple[Prompt, Sequence[Tool]]:
+    def equip(self, instruction: Sequence[Content], env: CaseEnvironment) -> tuple[Prompt, Sequence[Tool]]:
         """What `run` is then given."""
 
 
-def equip(agent: Agent, instruction: Sequence[Content], scene: Scene) -> tuple[Prompt, Sequence[Tool]]:
+def equip(
+    agent: Agent, instruction: Sequence[Content], env: CaseEnvironment
+) -> tuple[Prompt, Sequence[Tool]]:
     """An agent that does not choose gets `python_exec`, any image, and a `Sim`'s skills."""
     if isinstance(agent, CaseAgent):
-        return agent.equip(instruction, scene)
-    repl = scene.python_exec()
-    skills = scene.skills().tools if scene.kind == "Sim" else ()
-    return Prompt(repl.guide, [*scene.images(), *instruction]), [*repl.tools, *skills]
+        return agent.equip(instruction, env)
+    repl = env.python_exec()
+    skills = env.skills().tools if env.kind == "Sim" else ()
+    return Prompt(repl.guide, [*env.images(), *instruction]), [*repl.tools, *skills]

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from dimos_policy.agents.agent import Prompt, Tool
-from dimos_policy.agents.cases.case_agent import Kind, Kit, Scene
+from dimos_policy.agents.cases.case_agent import CaseEnvironment, Kind, Toolset
 from dimos_policy.agents.cases.on_pi import PiOnCases
 from dimos_policy.agents.setting_types import Names
 from dimos_policy.errors import Refused
@@ -35,16 +35,16 @@ class CodingPi(PiOnCases):
         digests = {name: _digest(path) for name, path in self._documents().items()}
         return super().describe() | ({"skills_sha256": digests} if digests else {})
 
-    def objection(self, kind: Kind, has_skills: bool) -> str | None:
+    def why_unusable(self, kind: Kind, has_skills: bool) -> str | None:
         if self.tools == "none" and kind in ("Dataset", "Sim"):
             return "with tools=none it cannot reach it. Give it a tool, or use question_answer or blind."
         return None
 
-    def equip(self, instruction: Sequence[Content], scene: Scene) -> tuple[Prompt, Sequence[Tool]]:
-        opener = {"shell": scene.shell, "python_exec": scene.python_exec}.get(self.tools)
-        kit = opener(self._documents()) if opener else Kit((), "")
-        system = "\n\n".join(filter(None, [self.system_prompt, kit.guide, self._catalogue()]))
-        return Prompt(system, [*scene.images(), *instruction]), kit.tools
+    def equip(self, instruction: Sequence[Content], env: CaseEnvironment) -> tuple[Prompt, Sequence[Tool]]:
+        opener = {"shell": env.shell, "python_exec": env.python_exec}.get(self.tools)
+        toolset = opener(self._documents()) if opener else Toolset((), "")
+        system = "\n\n".join(filter(None, [self.system_prompt, toolset.guide, self._catalogue()]))
+        return Prompt(system, [*env.images(), *instruction]), toolset.tools
 
     def _documents(self) -> dict[str, Path]:
         paths = [user_path(each).resolve() for each in self.skills]

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 from urllib.parse import urlsplit
 
 from dimos_policy.agents.agent import AgentResult, Limits, Prompt, Tool
-from dimos_policy.agents.cases.case_agent import Kind, Scene
+from dimos_policy.agents.cases.case_agent import CaseEnvironment, Kind
 from dimos_policy.agents.cases.on_pi import PiOnCases
 from dimos_policy.agents.mcp.client import remote_tools
 from dimos_policy.agents.mcp.server import check_mcp, serve_tools
@@ -44,7 +44,7 @@ class McpClient(PiOnCases):
         """Taken once, as a run keeps to the modules that it started with."""
         return {name: locate(name, Path.cwd(), "module").digest() for name in self.modules}
 
-    def objection(self, kind: Kind, has_skills: bool) -> str | None:
+    def why_unusable(self, kind: Kind, has_skills: bool) -> str | None:
         if kind == "ImageFile":
             return "an image has no skills. Use question_answer or pi."
         if kind == "Sim":
@@ -58,11 +58,11 @@ class McpClient(PiOnCases):
     def wanted_modules(self) -> Sequence[str]:
         return self.modules
 
-    def equip(self, instruction: Sequence[Content], scene: Scene) -> tuple[Prompt, Sequence[Tool]]:
+    def equip(self, instruction: Sequence[Content], env: CaseEnvironment) -> tuple[Prompt, Sequence[Tool]]:
         if self.url:
             return Prompt(self.system_prompt, instruction), ()
-        kit = scene.skills()
-        return Prompt(f"{self.system_prompt}\n\n{kit.guide}".strip(), instruction), kit.tools
+        toolset = env.skills()
+        return Prompt(f"{self.system_prompt}\n\n{toolset.guide}".strip(), instruction), toolset.tools
 
     def run(self, prompt: Prompt, tools: Sequence[Tool], limits: Limits) -> AgentResult:
         server = contextlib.nullcontext(self.url) if self.url else serve_tools(tools)

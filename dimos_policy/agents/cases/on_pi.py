@@ -6,7 +6,7 @@ from dimos_policy.errors import Refused
 
 
 class PiOnCases(Pi, CaseAgent):
-    def check_sight(self) -> None:
+    def check_vision(self) -> None:
         _, model = self._launch("")
         if not model.sees_images:
             raise Refused(f"The prompt holds images, which {self.model} cannot see. Choose another model.")

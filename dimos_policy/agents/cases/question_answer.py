@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import Field
 
 from dimos_policy.agents.agent import Prompt, Tool
-from dimos_policy.agents.cases.case_agent import Kind, Scene
+from dimos_policy.agents.cases.case_agent import CaseEnvironment, Kind
 from dimos_policy.agents.cases.encoding import agent_encode
 from dimos_policy.agents.cases.on_pi import PiOnCases
 from dimos_policy.episode.source import Source, locate
@@ -47,7 +47,7 @@ class QuestionAnswer(PiOnCases):
         """Taken once, as the encoder is imported once."""
         return self._source().digest()
 
-    def objection(self, kind: Kind, has_skills: bool) -> str | None:
+    def why_unusable(self, kind: Kind, has_skills: bool) -> str | None:
         return "it makes one call, and cannot drive a robot. Use pi or mcp_client." if kind == "Sim" else None
 
     def shows_images(self, kind: Kind, streams: Sequence[Stream]) -> bool:
@@ -56,11 +56,11 @@ class QuestionAnswer(PiOnCases):
         except Exception as error:  # noqa: BLE001 - A user's encoder may fail in any way.
             raise Refused(f"encode: the encoder failed: {error!r}. Correct it.") from None
 
-    def equip(self, instruction: Sequence[Content], scene: Scene) -> tuple[Prompt, Sequence[Tool]]:
-        encoder, streams = self._encoder, scene.streams()
+    def equip(self, instruction: Sequence[Content], env: CaseEnvironment) -> tuple[Prompt, Sequence[Tool]]:
+        encoder, streams = self._encoder, env.streams()
         start = min((stream.order_by("ts").first().ts for stream in streams), default=0.0)
         data = [part for stream in streams for part in self._show(stream, start, encoder)]
-        return Prompt(self.system_prompt, [*scene.images(), *data, *instruction]), ()
+        return Prompt(self.system_prompt, [*env.images(), *data, *instruction]), ()
 
     def _show(self, stream: Stream, start: float, encoder: Encoder) -> Iterator[Content]:
         count = stream.count()

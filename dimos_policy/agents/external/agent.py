@@ -67,7 +67,7 @@ class External(Agent):
             session.offer(tools)
             if self._session is None:
                 self._open(session)
-            return session.serve_task(prompt, tools, limits, self.idle_timeout_s)
+            return session.serve(prompt, tools, limits, self.idle_timeout_s)
 
     def close(self) -> None:
         session, self._session = self._session, None

@@ -44,8 +44,8 @@ class _Call:
 
 
 @dataclass
-class _Task:
-    """One task."""
+class _Work:
+    """One `Agent.run`, which the client knows as a task: an exploration, or a case."""
 
     prompt: Prompt
     tools: Mapping[str, Tool]
@@ -55,7 +55,7 @@ class _Task:
 
 
 class ExternalSession:
-    """A transport calls `tools` from any thread. The task's own tools run on the thread that is in `serve_task`.
+    """A transport calls `tools` from any thread. The task's own tools run on the thread that is in `serve`.
 
     They must: a sandbox dies with the thread that started it.
     """
@@ -73,7 +73,7 @@ class ExternalSession:
         ]
         self.tools = list(self._own)
         self._changed = threading.Condition()
-        self._task: _Task | None = None
+        self._work: _Work | None = None
         self._latest: _Call | None = None
         self._ending = "No task has begun."
         self._closed = False
@@ -85,18 +85,18 @@ class ExternalSession:
         relayed = [dataclasses.replace(tool, call=partial(self._relay, tool.name)) for tool in tools]
         self.tools[:] = [self._own[0], *relayed, *self._own[1:]]
 
-    def serve_task(self, prompt: Prompt, tools: Sequence[Tool], limits: Limits, idle_s: float) -> AgentResult:
+    def serve(self, prompt: Prompt, tools: Sequence[Tool], limits: Limits, idle_s: float) -> AgentResult:
         """Serve one task until the client finishes it, falls silent for `idle_s` or meets a limit."""
-        task = _Task(prompt, {tool.name: tool for tool in tools})
+        work = _Work(prompt, {tool.name: tool for tool in tools})
         steps: list[Step] = []
         stop: StopReason = "error"
         with self._changed:
-            self._task = task
+            self._work = work
             self._changed.notify_all()
         try:
-            stop = self._serve(task, steps, limits, idle_s)
+            stop = self._serve(work, steps, limits, idle_s)
         finally:
-            self._end(task, stop)
+            self._end(work, stop)
         return AgentResult(steps, steps[-1].message if steps else "", Usage(), stop)
 
     def close(self) -> None:
@@ -104,24 +104,24 @@ class ExternalSession:
             self._closed = True
             self._changed.notify_all()
 
-    def _serve(self, task: _Task, steps: list[Step], limits: Limits, idle_s: float) -> StopReason:
+    def _serve(self, work: _Work, steps: list[Step], limits: Limits, idle_s: float) -> StopReason:
         """A call stays in the queue until it is answered, so that `_end` answers any that an error strands."""
         deadline = awake() + limits.timeout_s
         while True:
             if limits.cancel.is_set():
                 return "cancelled"
-            if awake() >= min(deadline, math.inf if task.calls else task.heard_at + idle_s):
+            if awake() >= min(deadline, math.inf if work.calls else work.heard_at + idle_s):
                 return "timeout"
             with self._changed:
-                if not self._changed.wait_for(lambda: task.calls, _POLL_SECONDS):
+                if not self._changed.wait_for(lambda: work.calls, _POLL_SECONDS):
                     continue
-            call, timestamp = task.calls[0], datetime.now(UTC).isoformat()
+            call, timestamp = work.calls[0], datetime.now(UTC).isoformat()
             if call.name == FINISH:
                 steps.append(Step(timestamp=timestamp, message=call.arguments["answer"]))
                 limits.on_step(steps[-1])
-                self._answer(task, ToolResult([_ENDINGS["answer"]]), "answer")
+                self._answer(work, ToolResult([_ENDINGS["answer"]]), "answer")
                 return "answer"
-            result = task.tools[call.name].call(call.arguments)
+            result = work.tools[call.name].call(call.arguments)
             made = ToolCall(
                 id=f"call_{len(steps) + 1}",
                 name=call.name,
@@ -133,48 +133,48 @@ class ExternalSession:
             limits.on_step(steps[-1])
             if len(steps) >= limits.max_turns:
                 noted = ToolResult([*result.content, f"[{_ENDINGS['max_turns']}]"], result.is_error)
-                self._answer(task, noted, "max_turns")
+                self._answer(work, noted, "max_turns")
                 return "max_turns"
-            self._answer(task, result, None)
+            self._answer(work, result, None)
 
-    def _answer(self, task: _Task, result: ToolResult, stop: StopReason | None) -> None:
+    def _answer(self, work: _Work, result: ToolResult, stop: StopReason | None) -> None:
         # Under the lock, so that a client told of the end cannot collect the same task again.
         with self._changed:
-            task.heard_at = awake()
-            task.calls.popleft().result.set_result(result)
+            work.heard_at = awake()
+            work.calls.popleft().result.set_result(result)
             if stop is not None:
-                self._end(task, stop)
+                self._end(work, stop)
 
-    def _end(self, task: _Task, stop: StopReason) -> None:
+    def _end(self, work: _Work, stop: StopReason) -> None:
         with self._changed:
-            self._task, self._ending = None, _ENDINGS[stop]
-            while task.calls:
-                task.calls.popleft().result.set_result(ToolResult([self._ending], True))
+            self._work, self._ending = None, _ENDINGS[stop]
+            while work.calls:
+                work.calls.popleft().result.set_result(ToolResult([self._ending], True))
 
     def _relay(self, name: str, arguments: Mapping[str, Any]) -> ToolResult:
         call = _Call(name, {key: _storable(value) for key, value in arguments.items()})
         with self._changed:
-            task = self._task
-            if task is None:
+            work = self._work
+            if work is None:
                 return ToolResult([f"{self._ending} Nothing was run."], True)
             # A call meant for a task that ran out of time must not land in the next.
-            if not task.collected:
+            if not work.collected:
                 return ToolResult(["A new task has begun. Get its prompt first. Nothing was run."], True)
-            if name != FINISH and name not in task.tools:
+            if name != FINISH and name not in work.tools:
                 return ToolResult([f"This task has no tool named {name}."], True)
-            task.calls.append(call)
+            work.calls.append(call)
             self._latest = call
             self._changed.notify_all()
         return call.result.result()
 
     def _get_task(self, _: Mapping[str, Any]) -> ToolResult:
         with self._changed:
-            self._changed.wait_for(lambda: self._task is not None or self._closed)
-            task = self._task
-            if task is None:
+            self._changed.wait_for(lambda: self._work is not None or self._closed)
+            work = self._work
+            if work is None:
                 return ToolResult([NO_MORE_TASKS], True)
-            task.collected, task.heard_at = True, awake()
-        prompt = task.prompt
+            work.collected, work.heard_at = True, awake()
+        prompt = work.prompt
         return ToolResult([prompt.system, *prompt.content] if prompt.system else prompt.content)
 
     def _last_result(self, _: Mapping[str, Any]) -> ToolResult:

@@ -72,8 +72,8 @@ class Pi(Agent):
 
     def run(self, prompt: Prompt, tools: Sequence[Tool], limits: Limits) -> AgentResult:
         launch, model = self._launch(prompt.system)
-        if misfit := self._misfit(prompt, model):
-            return AgentResult((), "", Usage(), "error", misfit)
+        if problem := self._prompt_problem(prompt, model):
+            return AgentResult((), "", Usage(), "error", problem)
         prompt = Prompt(prompt.system, context.shrink_images(prompt.content, model))
         redactor = Redactor(launch.environment[KEY_VARIABLE])
         conversation = Conversation(prompt, tools, limits, model, self.retry_delay_s, redactor)
@@ -241,7 +241,7 @@ class Pi(Agent):
             }
         return config | {"models": [entry]}
 
-    def _misfit(self, prompt: Prompt, model: Model) -> str | None:
+    def _prompt_problem(self, prompt: Prompt, model: Model) -> str | None:
         """Why no request with this prompt could succeed."""
         images = sum(isinstance(part, Image) for part in prompt.content)
         if images and not model.sees_images and self.images is None:

@@ -80,7 +80,7 @@ class Conversation:
             case "before_model":
                 self._check_budget()
             case "traffic":
-                self._traffic.hear(request)
+                self._traffic.record(request)
             case "reply":
                 return {"message": self._reply(request)}
             case "call":
@@ -145,7 +145,7 @@ class Conversation:
             replies.lapse(message, "refused" in response),
             message["stopReason"] in ("error", "aborted"),
         )
-        if lapse or not (failed or replies.is_void(message)):
+        if lapse or not (failed or replies.is_empty(message)):
             self._failures.clear()
             return message, lapse
         error = self._redactor.diagnostic(

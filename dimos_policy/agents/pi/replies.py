@@ -40,14 +40,14 @@ def lapse(message: Mapping[str, Any], refused: bool) -> Lapse | None:
         return None
     if refused:
         return "refusal"
-    if is_void(message):
+    if is_empty(message):
         return None
     if message["stopReason"] == "length":
         return "output_limit"
     return None if answer(message).strip() else "malformed_reply"
 
 
-def is_void(message: Mapping[str, Any]) -> bool:
+def is_empty(message: Mapping[str, Any]) -> bool:
     """No output and no tokens: the model never ran."""
     said = text(message) + reasoning(message)
     return not (said.strip() or _blocks(message, "toolCall") or message["usage"]["output"])

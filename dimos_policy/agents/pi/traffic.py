@@ -14,18 +14,18 @@ class Traffic:
         self._keep, self._redactor = keep, redactor
         self._open: dict[int, dict[str, Any]] = {}
 
-    def hear(self, news: Mapping[str, Any]) -> None:
-        if "request" in news:
-            self._open[news["id"]] = {
+    def record(self, event: Mapping[str, Any]) -> None:
+        if "request" in event:
+            self._open[event["id"]] = {
                 "timestamp": datetime.now(UTC).isoformat(),
-                "url": news["url"],
-                "request": news["request"],
+                "url": event["url"],
+                "request": event["request"],
                 "status": None,
                 "response": [],
             }
-        elif exchange := self._open.get(news["id"]):
-            exchange["status"] = news.get("status", exchange["status"])
-            exchange["response"].append(news.get("text", ""))
+        elif exchange := self._open.get(event["id"]):
+            exchange["status"] = event.get("status", exchange["status"])
+            exchange["response"].append(event.get("text", ""))
 
     def flush(self) -> None:
         """Hands on every exchange so far, one that was cut short included."""

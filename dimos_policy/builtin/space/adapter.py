@@ -48,7 +48,7 @@ class Space(FetchingAdapter):
     def _release(self) -> Path:
         return self._materials.questions.path.parents[1]
 
-    def specimen(self) -> EvalCase:
+    def example_case(self) -> EvalCase:
         return EvalCase(self._task, [Image(data=b"")] if self._task in IMAGE_TASKS else "?")
 
     def iter_items(self) -> Iterator[BenchmarkItem]:
@@ -77,7 +77,7 @@ class Space(FetchingAdapter):
             raise InfrastructureError(
                 "SPACE scored other questions than were asked: the data changed in the run."
             )
-        return dict(zip(names, read_marks(scored.results, self._rows(names)), strict=True))
+        return dict(zip(names, read_scores(scored.results, self._rows(names)), strict=True))
 
     def provenance(self) -> dict[str, Any]:
         return {
@@ -106,7 +106,7 @@ class Space(FetchingAdapter):
         return [self._materials.questions.rows[self._ordinals[name]] for name in names]
 
 
-def read_marks(results: bytes, rows: Sequence[Mapping[str, Any]]) -> list[tuple[float, Any]]:
+def read_scores(results: bytes, rows: Sequence[Mapping[str, Any]]) -> list[tuple[float, Any]]:
     """Each row's score and prediction, as SPACE gave them, once its file is seen to agree with itself and the key."""
     data = json.loads(results)
     scores, predictions = [each["accuracy"] / 100 for each in data["all_metrics"]], data["all_predictions"]

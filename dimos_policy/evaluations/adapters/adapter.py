@@ -78,5 +78,5 @@ class FetchingAdapter(BenchmarkAdapter):
     """One whose items come with a long download."""
 
     @abstractmethod
-    def specimen(self) -> EvalCase:
+    def example_case(self) -> EvalCase:
         """A case of the same kind as the real ones, by which an agent that cannot take them is refused first."""

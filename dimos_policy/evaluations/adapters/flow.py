@@ -70,7 +70,7 @@ class AdapterFlow(CaseFlow):
         # Listing the items may download gigabytes, so whatever can be refused without them comes first.
         agent.check()
         if isinstance(adapter, FetchingAdapter):
-            prepare([adapter.specimen()], Suite(adapter.name, ()), agent, services)
+            prepare([adapter.example_case()], Suite(adapter.name, ()), agent, services)
         seed = draw_seed(output) if config.seed is None else config.seed
         items: list[BenchmarkItem] = guarded(adapter.name, lambda: _items(adapter))
         rows = sample_rows(adapter.name, items, config.groups, seed)

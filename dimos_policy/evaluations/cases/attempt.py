@@ -29,8 +29,8 @@ from dimos_policy.episode.sandbox import Sandbox
 from dimos_policy.episode.world import SOLVED_AT_START, Verdict
 from dimos_policy.errors import InfrastructureError, Refused
 from dimos_policy.evaluations.cases.case import EvalCase, Outcome
+from dimos_policy.evaluations.cases.open_environment import OpenEnvironment
 from dimos_policy.evaluations.cases.prepared import Prepared
-from dimos_policy.evaluations.cases.scene import OpenScene
 from dimos_policy.evaluations.cases.summary import scene_fields
 from dimos_policy.explore.session import OutOfTime, SessionLog
 from dimos_policy.jobs.job import CodeChanged
@@ -68,20 +68,20 @@ def attempt_case(
     limits = dataclasses.replace(limits, on_exchange=lambda exchange: _keep(run.path / folder, exchange))
     prompt, answer, reason, error, verdict = Prompt("", case.instruction), "", "error", None, None
     with contextlib.ExitStack() as stack:
-        scene = stack.enter_context(contextlib.closing(OpenScene(prepared, sandbox, modules, deadline)))
-        limits = extending(limits, lambda seconds: scene.start_clock(deadline.at - awake() + seconds))
+        env = stack.enter_context(contextlib.closing(OpenEnvironment(prepared, sandbox, modules, deadline)))
+        limits = extending(limits, lambda seconds: env.start_clock(deadline.at - awake() + seconds))
         log, permanent = None, False
         try:
             with prepared.ledger.holding_templates():  # Before the agent is paid for.
-                prompt, tools = equip(agent, case.instruction, scene)
+                prompt, tools = equip(agent, case.instruction, env)
             log = stack.enter_context(contextlib.closing(SessionLog(run, key, folder)))
-            scene.start_clock(limits.timeout_s)
+            env.start_clock(limits.timeout_s)
             result = _let_agent_work(agent, prompt, tools, limits, log, deadline)
             answer, reason, permanent = result.answer, result.stop_reason, result.permanent
             if reason == "error":
                 raise InfrastructureError(str(result.error))
             with prepared.ledger.holding_templates():
-                verdict = None if limits.cancel.is_set() else scene.finish(run.path / folder)
+                verdict = None if limits.cancel.is_set() else env.finish(run.path / folder)
         except CodeChanged:
             raise
         except Exception as failure:  # noqa: BLE001 - It is this case's infrastructure error, and fails the run.

@@ -143,24 +143,22 @@ def read_case(path: Path, data: Any) -> SingleCase:
 def to_case(file: CaseFile, folder: Path, source: str, name: str) -> EvalCase:
     """Paths are relative to `folder`. `source` is what to call the file in a refusal."""
     _check_kinds(file, source)
-    task, environment, inputs = file.task, None, list[Content]()
+    asked, environment, inputs = file.task, None, list[Content]()
     if isinstance(file.source, FrozenMemory):
         time_span(folder / user_path(file.source.recording), f"{source}: source.recording")
         environment = Dataset(file.source.recording, progress=file.source.progress)
-    if isinstance(task, MultimodalPrompt):
-        for index, part in enumerate(task.parts):
+    if isinstance(asked, MultimodalPrompt):
+        for index, part in enumerate(asked.parts):
             field = f"{source}: task.parts.{index}.path"
             inputs.append(part.text if isinstance(part, TextPart) else read_image(folder / part.path, field))
         return EvalCase(name, inputs, environment)
-    if isinstance(task, VerbatimPrompt):
-        return EvalCase(name, task.prompt, environment)
-    question = (
-        f"{task.prompt}\n\nEnd your reply with one line, and nothing after it: {task.answer_marker} <integer>"
-    )
+    if isinstance(asked, VerbatimPrompt):
+        return EvalCase(name, asked.prompt, environment)
+    question = f"{asked.prompt}\n\nEnd your reply with one line, and nothing after it: {asked.answer_marker} <integer>"
     if not isinstance(file.validator, ExactInteger):
         return EvalCase(name, question, environment)
     expected = _expected_count(folder / file.validator.private_path, f"{source}: validator.private_path")
-    marker = task.answer_marker
+    marker = asked.answer_marker
     return EvalCase(
         name, question, environment, lambda outcome: integer_answer(outcome.answer, marker) == expected
     )

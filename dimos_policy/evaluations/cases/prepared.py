@@ -58,16 +58,16 @@ def prepare(cases: Sequence[EvalCase], suite: Suite, agent: Agent, services: Ser
     prepared = [dataclasses.replace(each, ledger=services.ledger, folder=suite.folder) for each in prepared]
     # Whether a blueprint has skills is known only once it is built, so the cheaper refusals come first.
     for each in prepared:
-        _hear_objection(agent, each, has_skills=True)
+        _check_agent_fits(agent, each, has_skills=True)
     agent.check()
     if isinstance(agent, CaseAgent) and any(_shows_images(agent, each) for each in prepared):
-        agent.check_sight()
+        agent.check_vision()
     tasks = {repr(each.task): each.task for each in prepared if each.task}
     surveys = dict(zip(tasks, survey_tasks([(task, ()) for task in tasks.values()], services), strict=True))
     readings: dict[str, list[str]] = {}
     for index, each in enumerate(prepared):
         if surveyed := surveys.get(repr(each.task)):
-            _hear_objection(agent, each, bool(skill_names(surveyed.survey.api)))
+            _check_agent_fits(agent, each, bool(skill_names(surveyed.survey.api)))
             _check_position(each.case, surveyed, readings, services)
             prepared[index] = dataclasses.replace(
                 each, identity={**each.identity, **surveyed.survey.versions}
@@ -114,8 +114,8 @@ def _shows_images(agent: CaseAgent, prepared: Prepared) -> bool:
         return agent.shows_images(prepared.kind, prepared.recording.selections(memory))
 
 
-def _hear_objection(agent: Agent, prepared: Prepared, has_skills: bool) -> None:
-    if isinstance(agent, CaseAgent) and (why := agent.objection(prepared.kind, has_skills)):
+def _check_agent_fits(agent: Agent, prepared: Prepared, has_skills: bool) -> None:
+    if isinstance(agent, CaseAgent) and (why := agent.why_unusable(prepared.kind, has_skills)):
         what = (
             "which has no environment" if prepared.kind == "none" else f"whose environment is {prepared.kind}"
         )

@@ -16,7 +16,7 @@ from dimos_runtime.memory.stream import Stream
 Span = tuple[float, float]
 
 
-class _Past(Memory):
+class _MemoryUpToCutoff(Memory):
     """A stored map may have been made from the whole recording, so the runtime map takes its place."""
 
     def __init__(self, path: Path, cutoff: float) -> None:
@@ -41,7 +41,7 @@ class FrozenRecording:
     """The selections, in words."""
 
     def open(self) -> Memory:
-        return _Past(self.path, self.cutoff)
+        return _MemoryUpToCutoff(self.path, self.cutoff)
 
     def selections(self, memory: Memory) -> list[Stream]:
         """`memory` is from `open`."""

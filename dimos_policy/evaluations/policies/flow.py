@@ -146,7 +146,7 @@ class PolicyFlow(AgentFlow):
         limits = Limits(
             **self.limits.model_dump(),
             cancel=services.cancel,
-            on_step=partial(self._tell, name),
+            on_step=partial(self._show_step, name),
             on_wait=lambda _, why: services.progress(f"{name}: {why}"),
         )
         record = explore(
@@ -162,7 +162,7 @@ class PolicyFlow(AgentFlow):
     def _label(self, task: str, repeat: int) -> str:
         return task if self._config.repeats == 1 else f"{task} (repeat {repeat})"
 
-    def _tell(self, name: str, step: Step) -> None:
+    def _show_step(self, name: str, step: Step) -> None:
         if step.message.strip():
             self.services.progress(f"{name}: agent: {step.message.strip().splitlines()[0][:160]}")
 

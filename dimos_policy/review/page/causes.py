@@ -38,7 +38,7 @@ def cause(run: Run, row: EpisodeRow, log: Sequence[dict[str, Any]]) -> str | Non
     if row.status == "timed_out":
         return "The policy timed out"
     if row.status != "completed":
-        return ("Infrastructure: " if row.status == "infrastructure_error" else "") + gist(
+        return ("Infrastructure: " if row.status == "infrastructure_error" else "") + error_line(
             row.error or row.status
         )
     horizon = run.record.protocol.horizons.get(row.task) if run.record.protocol else None
@@ -51,7 +51,7 @@ def cause(run: Run, row: EpisodeRow, log: Sequence[dict[str, Any]]) -> str | Non
     )
 
 
-def gist(error: str) -> str:
+def error_line(error: str) -> str:
     """The line of a traceback that names the exception, without its numbers."""
     lines = _EXCEPTION.findall(error) or error.strip().splitlines() or [error]
     return _NUMBER.sub("N", lines[-1][:160])

@@ -8,7 +8,7 @@ from typing import Any
 from dimos_policy.errors import Refused
 from dimos_policy.evaluations.policies.scenes import first_seeds
 from dimos_policy.review.export import FORMATS, export_table, summary_items
-from dimos_policy.review.page.causes import SOLVED_CAUSE, call_failed, cause, episode_log, gist
+from dimos_policy.review.page.causes import SOLVED_CAUSE, call_failed, cause, episode_log, error_line
 from dimos_policy.review.page.timeline import Timeline, clip
 from dimos_policy.review.run import Run, suite_summary
 from dimos_policy.review.wording import agent_name, marks, percent, span, uncertainty_lines
@@ -175,7 +175,8 @@ def _cases(run: Run) -> list[dict[str, Any]]:
     for row in run.cases:
         causes = {"graded": "Scored below the threshold", "invalid": "The grader could not read the answer"}
         why = (
-            causes.get(row.status) or f"{row.status.replace('_', ' ').capitalize()}: {gist(row.error or '')}"
+            causes.get(row.status)
+            or f"{row.status.replace('_', ' ').capitalize()}: {error_line(row.error or '')}"
         )
         if row.status in causes and row.stop_reason != "answer":
             why = f"The agent was stopped: {row.stop_reason}"

@@ -29,7 +29,7 @@ def add_report(run: Path, benchmark: Benchmark | None, services: Services) -> No
         (run / REPORT_FILE).unlink(missing_ok=True)
         opened = load_run(run)
         remember_benchmark(opened)
-        videos, problems = _film(opened, default_shots(opened), benchmark, services)
+        videos, problems = _make_videos(opened, default_shots(opened), benchmark, services)
         write_files(run, {REPORT_FILE: write_page(contents(opened, videos, problems))})
     except Exception as error:  # noqa: BLE001 - The score is already written, and a page is not worth losing it.
         services.progress(
@@ -64,7 +64,7 @@ def write_report(
     missing = [shot for folder, shot in shots.items() if kept.get(folder, {}).get("asked", 0) < shot[1]]
     # No agent-written code runs, so this works where there is no sandbox.
     with open_services(settings.model_copy(update={"isolation": "process"}), progress) as services:
-        made, problems = _film(run, missing, benchmark, services)
+        made, problems = _make_videos(run, missing, benchmark, services)
     save(path, write_page(contents(run, kept | made, problems)))
     return path, problems
 
@@ -93,7 +93,7 @@ def save(path: Path, data: bytes) -> None:
         ) from None
 
 
-def _film(
+def _make_videos(
     run: Run, shots: Sequence[Shot], benchmark: str | Benchmark | None, services: Services
 ) -> tuple[dict[str, Any], list[str]]:
     videos, problems = {}, []

@@ -38,7 +38,7 @@ def default_shots(run: Run) -> list[Shot]:
         if row.phase != "debug" and row.actions_sha256:
             tasks[row.task].append(row)
     budget = min(max(sum(map(len, tasks.values())), MIN_BUDGET), MAX_BUDGET)
-    turns = itertools.zip_longest(*(_telling(run, rows) for rows in tasks.values()))
+    turns = itertools.zip_longest(*(_worth_a_video(run, rows) for rows in tasks.values()))
     chosen = [row for turn in turns for row in turn if row][: budget // MIN_FRAMES]
     return [(row, min(MAX_FRAMES, budget // len(chosen))) for row in chosen]
 
@@ -74,7 +74,9 @@ def render_videos(
         except Refused as refusal:
             yield row, f"No video of {name_episode(row)}: {refusal}"
         else:
-            jobs.append(Job(row.folder, partial(film, task, row.seed, log, frames), task.affinity, retries=0))
+            jobs.append(
+                Job(row.folder, partial(render_video, task, row.seed, log, frames), task.affinity, retries=0)
+            )
     with services.progress.bar("Videos", len(jobs)) as advance:
         for finished in services.pool.run(jobs):
             row = rows[finished.job.key]
@@ -86,7 +88,7 @@ def render_videos(
             advance()
 
 
-def film(task: Task, seed: int, log: ActionLog, frames: int) -> JobResult[dict[str, Any] | None]:
+def render_video(task: Task, seed: int, log: ActionLog, frames: int) -> JobResult[dict[str, Any] | None]:
     """From the world's first camera, evenly through the episode. The video's clock is the simulated one."""
     steps = len(log.actions)
     ticks = {steps * index // (frames - 1) for index in range(frames)}
@@ -106,7 +108,7 @@ def film(task: Task, seed: int, log: ActionLog, frames: int) -> JobResult[dict[s
     )
 
 
-def _telling(run: Run, rows: Sequence[EpisodeRow]) -> list[EpisodeRow]:
+def _worth_a_video(run: Run, rows: Sequence[EpisodeRow]) -> list[EpisodeRow]:
     by_cause = defaultdict(list)
     for row in rows:
         if not row.success:

@@ -1,4 +1,4 @@
-"""A blueprint's building block, and the marks that offer its methods to a policy."""
+"""A blueprint's building block, and the decorators that offer its methods to a policy."""
 
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
@@ -12,7 +12,7 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 AnyModule = TypeVar("AnyModule", bound="Module")
 Offer = Literal["rpc", "skill"]
 
-_MARK = "_dimos_offer"
+_OFFER = "_dimos_offer"
 
 
 def skill(method: Method) -> Method:
@@ -21,13 +21,13 @@ def skill(method: Method) -> Method:
     Its annotations and docstring become the agent's reference, and each call is traced. Arguments and
     results may be numbers, strings, bytes, arrays, lists, tuples, dicts, `Frame`s and dataclasses of these.
     """
-    setattr(method, _MARK, "skill")
+    setattr(method, _OFFER, "skill")
     return method
 
 
 def rpc(method: Method) -> Method:
     """Offer a method as `app.<Module>.<name>` alone, untraced: for calls that are made on every tick."""
-    setattr(method, _MARK, "rpc")
+    setattr(method, _OFFER, "rpc")
     return method
 
 
@@ -59,10 +59,10 @@ class Module:
 
 
 def offered(module: Module) -> dict[str, Offer]:
-    """The marked methods of a module, in order of definition. An override keeps its parent's mark."""
+    """The offered methods of a module, in order of definition. An override keeps its parent's offer."""
     return {
-        name: getattr(member, _MARK)
+        name: getattr(member, _OFFER)
         for owner in reversed(type(module).__mro__)
         for name, member in vars(owner).items()
-        if hasattr(member, _MARK) and not name.startswith("_")
+        if hasattr(member, _OFFER) and not name.startswith("_")
     }

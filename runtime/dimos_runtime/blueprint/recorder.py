@@ -66,10 +66,10 @@ class Recorder:
             )
 
 
-def sketch(value: object, depth: int = 0) -> Any:
+def abridge(value: object, depth: int = 0) -> Any:
     """A value as a little JSON: small things whole, large things by their size."""
     if isinstance(value, np.ndarray | np.generic):
-        return sketch(value.tolist(), depth) if 0 < value.size <= _MAX_ITEMS else f"<array {value.shape}>"
+        return abridge(value.tolist(), depth) if 0 < value.size <= _MAX_ITEMS else f"<array {value.shape}>"
     if isinstance(value, float):
         return round(value, 4) if np.isfinite(value) else str(value)
     if value is None or isinstance(value, bool | int):
@@ -85,8 +85,8 @@ def sketch(value: object, depth: int = 0) -> Any:
     if depth > _MAX_DEPTH or len(value) > _MAX_ITEMS or (depth > 1 and _is_bulky(value)):
         return f"<{type(value).__name__} of {len(value)}>"
     if isinstance(value, dict):
-        return {sketch(str(key)[:60]): sketch(item, depth + 1) for key, item in value.items()}
-    return [sketch(item, depth + 1) for item in value]
+        return {abridge(str(key)[:60]): abridge(item, depth + 1) for key, item in value.items()}
+    return [abridge(item, depth + 1) for item in value]
 
 
 def _is_bulky(value: dict[Any, Any] | list[Any] | tuple[Any, ...]) -> bool:

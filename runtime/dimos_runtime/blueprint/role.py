@@ -47,16 +47,16 @@ class BlueprintRole:
     def run(self, arguments: dict[str, Any], descriptors: list[int]) -> None:
         host, link = Channel(descriptors[0]), Channel(descriptors[1])
         client = Channel(descriptors[2], MAX_CALL_BYTES, self._description.records.get)
-        pulse = _Pulse(descriptors[3], arguments["cpu_seconds"])
+        heartbeat = _Heartbeat(descriptors[3], arguments["cpu_seconds"])
         _bound_memory()
         spec = arguments["spec"]
         recorder = Recorder(arguments["memory"], spec.control_hz, arguments["max_recorded_bytes"])
         try:
-            world = RemoteWorld(link, spec, recorder, arguments["call_timeout"], pulse.beat)
-            reached, modules = self._start(world, recorder, pulse.beat, arguments)
+            world = RemoteWorld(link, spec, recorder, arguments["call_timeout"], heartbeat.beat)
+            reached, modules = self._start(world, recorder, heartbeat.beat, arguments)
             recorder.flush()
             host.send(None)
-            with pulse:
+            with heartbeat:
                 Service(
                     client,
                     self._api,
@@ -65,7 +65,7 @@ class BlueprintRole:
                     recorder,
                     max_calls=arguments["max_calls"],
                     patience=arguments["patience"],
-                    beat=pulse.beat,
+                    beat=heartbeat.beat,
                 ).run()
         except Ending as ending:
             link.close()  # This stops a realtime clock, so closing the recording misses no tick.
@@ -83,7 +83,7 @@ def _bound_memory() -> None:
         resource.setrlimit(resource.RLIMIT_DATA, (in_use + _SKILL_MEMORY_BYTES, hard))
 
 
-class _Pulse:
+class _Heartbeat:
     """Tells the host that this process is not stuck, and stops skills that a policy sets computing for ever."""
 
     def __init__(self, descriptor: int, cpu_seconds: float) -> None:

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 from dimos_runtime.blueprint.ending import Ending
 from dimos_runtime.blueprint.link import WorldLink
 from dimos_runtime.blueprint.module import Module, offered
-from dimos_runtime.blueprint.recorder import Recorder, sketch
+from dimos_runtime.blueprint.recorder import Recorder, abridge
 from dimos_runtime.wire.channel import Channel
 from dimos_runtime.wire.clock import awake
 from dimos_runtime.wire.codec import encode
@@ -107,15 +107,15 @@ class Service:
         start = self._world.tick
         outcome: dict[str, Any] = {"result": None, "error": None, "finished": False}
         # Sketched first, since a skill may change what it is given.
-        given = (sketch(arguments), sketch(keywords)) if offer == "skill" else None
+        given = (abridge(arguments), abridge(keywords)) if offer == "skill" else None
         try:
             result = function(*arguments, **keywords)
             reply = encode([self._world.tick, None, result])
-            outcome.update(result=sketch(result) if given else None, finished=True)
+            outcome.update(result=abridge(result) if given else None, finished=True)
         except Exception as error:  # noqa: BLE001 - It is raised again in the client, which may handle it.
             kind, text = pack_error(error)
             reply = encode([self._world.tick, (kind, text), None])
-            outcome.update(error=sketch(f"{kind}: {text}"), finished=True)
+            outcome.update(error=abridge(f"{kind}: {text}"), finished=True)
         except Ending as ending:
             if ending.reason != "over" or self._patience is not None:
                 raise

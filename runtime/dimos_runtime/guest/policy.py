@@ -19,7 +19,7 @@ from dimos_runtime.guest.confinement import Confinement
 from dimos_runtime.guest.denials import explain_denial
 from dimos_runtime.wire.channel import Channel
 
-TICK_MARK = "\x1e"
+TICK_DELIMITER = "\x1e"
 """Around the tick at the start of a printed line."""
 
 _SOURCE = "policy.py"
@@ -98,7 +98,7 @@ class _StampedOutput(io.TextIOBase):
 
     def write(self, text: str) -> int:
         if text:
-            stamp = f"{TICK_MARK}{self._connection.tick}{TICK_MARK}" if self._at_line_start else ""
+            stamp = f"{TICK_DELIMITER}{self._connection.tick}{TICK_DELIMITER}" if self._at_line_start else ""
             self._at_line_start = text.endswith("\n")
             self.buffer.write((stamp + text).encode("utf-8", "replace"))
         return len(text)

@@ -25,7 +25,7 @@ class PendingStream:
 
 
 class BatchFile:
-    """A reader cannot hold up a writer that takes no locks. A mark in the header tells it when to wait."""
+    """A reader cannot hold up a writer that takes no locks. A flag in the header tells it when to wait."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path)
@@ -117,21 +117,21 @@ class BatchFile:
 
     @contextmanager
     def _transaction(self) -> Iterator[None]:
-        # SQLite writes the header back along with the other pages, so its copy carries the mark too.
+        # SQLite writes the header back along with the other pages, so its copy carries the flag too.
         if self.streams:
-            os.pwrite(self._file.fileno(), schema.IN_FLUX, schema.MARK_OFFSET)
+            os.pwrite(self._file.fileno(), schema.IN_FLUX, schema.FLAG_OFFSET)
         try:
             self._connection.execute("BEGIN")
             self._connection.execute(f"PRAGMA application_id = {int.from_bytes(schema.IN_FLUX, 'big')}")
             yield
             self._connection.execute("COMMIT")
         except BaseException as error:
-            # With no journal there is no way back, and the mark stays to say so.
+            # With no journal there is no way back, and the flag stays to say so.
             self._release()
             if isinstance(error, sqlite3.OperationalError):
                 raise OSError(f"Cannot write {self.path}: {error}. Check the space on its disk.") from error
             raise
-        os.pwrite(self._file.fileno(), schema.AT_REST, schema.MARK_OFFSET)
+        os.pwrite(self._file.fileno(), schema.AT_REST, schema.FLAG_OFFSET)
 
 
 def _kind(payload: str, codec: str) -> str:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from dimos_runtime.memory.errors import UnreadableMemory
-from dimos_runtime.memory.schema import AT_REST, FORMAT_VERSION, IN_FLUX, MARK_OFFSET
+from dimos_runtime.memory.schema import AT_REST, FLAG_OFFSET, FORMAT_VERSION, IN_FLUX
 from dimos_runtime.memory.tags import extract_tag
 
 Row = tuple[Any, ...]
@@ -94,7 +94,7 @@ class Database:
         if header[18:19] == b"\2":
             if _size(self._real + "-wal"):
                 return _LOGGED
-        elif header[MARK_OFFSET : MARK_OFFSET + 4] == IN_FLUX or _size(self._real + "-journal"):
+        elif header[FLAG_OFFSET : FLAG_OFFSET + 4] == IN_FLUX or _size(self._real + "-journal"):
             return None
         status = os.fstat(self._file.fileno())
         return header, status.st_size, status.st_mtime_ns
@@ -110,7 +110,7 @@ class Database:
             header, size, _ = state
             self._check_header(header, size)
             # DimOS turns a file to WAL mode before it adds to it, so ours has only text tags until then.
-            options, text_tags = "immutable=1", header[18] == 1 and header[MARK_OFFSET:].startswith(AT_REST)
+            options, text_tags = "immutable=1", header[18] == 1 and header[FLAG_OFFSET:].startswith(AT_REST)
         uri = f"{Path(self._real).as_uri()}?mode=ro&{options}"
         self._connection = connection = sqlite3.connect(uri, uri=True, timeout=0, check_same_thread=False)
         self._connected_state = state
@@ -146,7 +146,7 @@ class Database:
                 f"{self.path} is truncated: it has {size:,} of at least {expected:,} bytes. Copy it again."
             )
         version = int.from_bytes(header[60:64], "big")
-        if header[MARK_OFFSET:].startswith(AT_REST) and version > FORMAT_VERSION:
+        if header[FLAG_OFFSET:].startswith(AT_REST) and version > FORMAT_VERSION:
             raise UnreadableMemory(
                 f"{self.path} has format version {version}, and this release reads up to {FORMAT_VERSION}. "
                 "Upgrade dimos-policy."

@@ -1,4 +1,4 @@
-"""The tables of a Memory2 file, and the marks in the header of a file that we write."""
+"""The tables of a Memory2 file, and the flags in the header of a file that we write."""
 
 import json
 import re
@@ -7,7 +7,7 @@ import sqlite3
 FORMAT_VERSION = 1
 """SQLite's `user_version` in our files."""
 
-MARK_OFFSET = 68
+FLAG_OFFSET = 68
 """Of SQLite's `application_id`, which stands in for a lock: it says whether a batch is being written."""
 AT_REST = b"DPM2"
 IN_FLUX = b"DPM~"

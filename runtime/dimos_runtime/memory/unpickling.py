@@ -65,7 +65,7 @@ _TAKES: dict[bytes, int | None] = {
     **dict.fromkeys((pickle.TUPLE2, pickle.STACK_GLOBAL, pickle.REDUCE), 2),
     pickle.TUPLE3: 3,
 }
-"""How many values each remaining opcode takes from the stack. None: all since the last mark."""
+"""How many values each remaining opcode takes from the stack. None: all since the last MARK opcode."""
 
 _ALLOWED = {
     "builtins.complex",
@@ -123,7 +123,7 @@ def load_plain(blob: bytes, stand_ins: Mapping[str, object] | None = None) -> An
 def _interpret(blob: bytes, stand_ins: Mapping[str, object]) -> Any:
     stack: list[Any] = []
     memo: list[Any] = []
-    marks: list[int] = []
+    starts: list[int] = []
     at = 11 if blob[2] == _FRAME else 2
     while True:
         opcode = blob[at]
@@ -143,13 +143,13 @@ def _interpret(blob: bytes, stand_ins: Mapping[str, object]) -> Any:
         elif opcode in _EMPTY:
             stack.append(_EMPTY[opcode]())
         elif opcode == _MARK:
-            marks.append(len(stack))
+            starts.append(len(stack))
         elif opcode == _SETITEMS:
-            _set_items(stack, marks.pop())
+            _set_items(stack, starts.pop())
         elif opcode == _SETITEM:
             _set_items(stack, len(stack) - 2)
         elif opcode == _APPENDS:
-            start = marks.pop()
+            start = starts.pop()
             list.extend(stack[start - 1], stack[start:])
             del stack[start:]
         elif opcode == _FRAME:
@@ -181,7 +181,7 @@ def _interpret(blob: bytes, stand_ins: Mapping[str, object]) -> Any:
             if code not in _TAKES:
                 raise ValueError(f"the pickle has the opcode {code!r}, which plain data does not use")
             count = _TAKES[code]
-            start = marks.pop() if count is None else -count
+            start = starts.pop() if count is None else -count
             taken = stack[start:]
             del stack[start:]
             _combine(code, taken, stack)

@@ -25,7 +25,7 @@ def check_calibration(subject: Subject) -> str:
 
     def play(seed: int, ticks: int) -> dict[str, Frame]:
         referee = subject.start(seed)
-        list(subject.wander(referee, seed, ticks))
+        list(subject.step_randomly(referee, seed, ticks))
         return {} if referee.diverged else {name: referee.render(name) for name in referee.spec.cameras}
 
     compared = 0

@@ -24,7 +24,7 @@ def check_contract(subject: Subject) -> str:
             raise Broken("spec.instruction is empty. Say the task in words.")
         _check_readings(world.sense())
         for camera in world.spec.cameras:
-            subject.wind()
+            subject.restart_timer()
             referee.render(camera)
         world.step(np.clip(0.0, world.spec.action_low, world.spec.action_high))
         if not isinstance(score := world.score(), Score):
@@ -49,7 +49,7 @@ def check_horizon(subject: Subject) -> str:
             if idle:
                 _hold(subject, referee)
             else:
-                list(subject.wander(referee, seed, referee.spec.horizon))
+                list(subject.step_randomly(referee, seed, referee.spec.horizon))
         except Exception as error:
             raise Broken(f"On tick {referee.tick} of {referee.spec.horizon}: {describe(error)}") from error
         if (now := subject.world.spec.horizon) != declared:
@@ -90,7 +90,7 @@ def check_idle(subject: Subject) -> str:
 
 def _hold(subject: Subject, referee: Referee) -> None:
     while not referee.over:
-        subject.wind()
+        subject.restart_timer()
         referee.hold()
 
 

@@ -44,7 +44,7 @@ def _record(subject: Subject, seed: int) -> Episode:
     """Each tick's readings, state, score, and gain in reward, as rows."""
     referee, rows, previous = subject.start(seed), [], 0.0
     _check_sense_alone(subject)
-    for tick in subject.wander(referee, seed):
+    for tick in subject.step_randomly(referee, seed):
         if tick:
             score, readings = subject.world.score(), referee.sense()
             flat = {name: np.array(value, dtype=np.float64).ravel() for name, value in readings.items()}

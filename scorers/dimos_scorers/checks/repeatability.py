@@ -62,7 +62,7 @@ def check_independence(subject: Subject) -> str:
     seed = subject.seeds[0]
 
     def after(earlier: int, ticks: int) -> Trace:
-        list(subject.wander(subject.start(earlier), earlier + 1, ticks))
+        list(subject.step_randomly(subject.start(earlier), earlier + 1, ticks))
         fix_randomness()
         return _trace(subject, seed)
 
@@ -83,9 +83,9 @@ def check_rendering(subject: Subject) -> str:
 
     def play(seed: int, look: bool) -> Trace:
         referee, trace = subject.start(seed), []
-        for tick in subject.wander(referee, seed):
+        for tick in subject.step_randomly(referee, seed):
             for camera in referee.spec.cameras if look and tick in _LOOK_AT_TICKS else ():
-                subject.wind()
+                subject.restart_timer()
                 referee.render(camera)
             trace.append({"state()": _digest(subject.state())})
         return trace
@@ -101,7 +101,7 @@ def _scene(subject: Subject, seed: int) -> str:
 
 def _trace(subject: Subject, seed: int) -> Trace:
     referee, trace = subject.start(seed), []
-    for tick in subject.wander(referee, seed):
+    for tick in subject.step_randomly(referee, seed):
         seen = {
             "state()": subject.state(),
             "the instruction": referee.spec.instruction,
@@ -111,7 +111,7 @@ def _trace(subject: Subject, seed: int) -> Trace:
         if tick:
             trace[-1]["score()"] = _digest(subject.world.score())
     for camera in () if referee.diverged else referee.spec.cameras:
-        subject.wind()
+        subject.restart_timer()
         trace[-1][f"the camera {camera!r}"] = _digest(referee.render(camera))
     return trace
 

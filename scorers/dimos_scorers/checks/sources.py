@@ -31,7 +31,7 @@ def world_sources(subject: Subject) -> dict[str, str]:
             names.add(str(native or frame.f_globals.get("__name__")))
 
         sys.setprofile(note)
-        list(subject.wander(subject.start(seed), seed, 2))
+        list(subject.step_randomly(subject.start(seed), seed, 2))
         sys.setprofile(None)
         common = {*_LIBRARIES, *sys.stdlib_module_names}
         files = {name: getattr(sys.modules.get(name), "__file__", None) for name in sorted(names)}

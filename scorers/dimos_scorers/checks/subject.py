@@ -60,10 +60,10 @@ class Subject:
 
     def start(self, seed: int) -> Referee:
         """Reset the world, under the rules of a real episode."""
-        self.wind()
+        self.restart_timer()
         return Referee(self.world, seed, self.horizon)
 
-    def wander(self, referee: Referee, seed: int, ticks: int = SHORT_TICKS) -> Iterator[int]:
+    def step_randomly(self, referee: Referee, seed: int, ticks: int = SHORT_TICKS) -> Iterator[int]:
         """Take the random actions of this seed, yielding each tick, from 0, with the world standing at it."""
         low, high = np.array(referee.spec.action_low), np.array(referee.spec.action_high)
         low = np.where(np.isfinite(low), low, np.minimum(high, 1) - 2)
@@ -73,7 +73,7 @@ class Subject:
         while referee.tick < ticks and not referee.over:
             if referee.tick % _TICKS_AN_ACTION == 0:
                 action = rng.uniform(low, high)
-            self.wind()
+            self.restart_timer()
             referee.step(action)
             if not referee.diverged:
                 yield referee.tick
@@ -81,7 +81,7 @@ class Subject:
     def state(self) -> NDArray[np.float64]:
         return np.array(self.world.state(), dtype=np.float64).ravel()
 
-    def wind(self) -> None:
+    def restart_timer(self) -> None:
         """Allow the world its time for the next call."""
         signal.setitimer(signal.ITIMER_REAL, self.timeout_s)
 

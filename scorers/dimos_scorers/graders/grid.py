@@ -45,7 +45,7 @@ def make_walk(number: int) -> Walk:
     return Walk(walls, start, colours, moves, tuple(_shuffled(orders, chance)))
 
 
-def mark_reply(number: int, order: int, reply: str) -> tuple[float, int | None]:
+def score_reply(number: int, order: int, reply: str) -> tuple[float, int | None]:
     """The score, and the option that the reply names, from 1."""
     walk = make_walk(number)
     key = walk.orders[order].index(walk.colours[_follow(walk.start, walk.moves, walk.walls)]) + 1

@@ -4,7 +4,7 @@ import json
 import re
 import unicodedata
 
-MARKED = "\ue000"
+ANSWER_TAG = "\ue000"
 """Stands before what the reply's markup gives as its answer: `\\boxed{}`, `<answer>` or a JSON field."""
 
 _THOUGHT = r"(?:think|thinking|thought|reasoning|scratchpad)"
@@ -23,7 +23,7 @@ _REWRITES = [
         (r"\u2044", "/"),
         # Markdown and HTML.
         (r"^ *(?:```|~~~)[a-z]* *$|^ *[-=]{3,} *$|~~[^~\n]+~~|</?(?:b|i|p|em|strong|code)>", ""),
-        (r"(?i)<(?:final_)?answer>", MARKED),
+        (r"(?i)<(?:final_)?answer>", ANSWER_TAG),
         (r"(?<=: )<(-?[\d.]+|[A-Z])>", r"\1"),
         (r"(?i)</(?:final_)?answer>", "\n"),
         (r"^ *(?:(?:#+|[-*\u2022]) +|> +(?![\d.]+\W*$))+", ""),
@@ -36,7 +36,7 @@ _REWRITES = [
         (r"\\[dt]?frac(?:\{(-?[\d.]+)\}|(\d))(?:\{([\d.]+)\}|(\d))", r"\1\2/\3\4"),
         (r"\^\{?\\circ\}?", "\N{DEGREE SIGN}"),
         (r"\^\{([+-]?\d+)\}", r"^\1"),
-        (rf"\\(?:boxed|fbox) *{_BRACED}", rf"{MARKED}\1"),
+        (rf"\\(?:boxed|fbox) *{_BRACED}", rf"{ANSWER_TAG}\1"),
         (r"\\(?:times|cdot)", "\N{MULTIPLICATION SIGN}"),
         (r"\\approx", "\N{ALMOST EQUAL TO}"),
         (r"\\[()\[\]]|\$\$|\\(?=[%$])", ""),
@@ -48,7 +48,7 @@ _REWRITES = [
 def plain_text(reply: str) -> str:
     """The lines that are not blank, each with single spaces."""
     # A chat template may open the reasoning block itself, and a reply that is cut short never closes it.
-    text = re.sub(rf"(?is)<({_THOUGHT})>.*?(?:</\1>|\Z)", "\n", reply.replace(MARKED, ""))
+    text = re.sub(rf"(?is)<({_THOUGHT})>.*?(?:</\1>|\Z)", "\n", reply.replace(ANSWER_TAG, ""))
     text = re.split(rf"(?i)</{_THOUGHT}>", text)[-1]
     text = re.sub(r"(?<=\d)[\u00a0\u2009\u202f](?=\d{3}(?!\d))", ",", _json_answer(text))
     # Normalising alone would run an exponent or a fraction into the digit before it.
@@ -72,5 +72,5 @@ def _json_answer(text: str) -> str:
         return text
     for name, value in fields.items() if isinstance(fields, dict) else ():
         if name.lower() in ("answer", "final_answer"):
-            return f"{MARKED}{value}"
+            return f"{ANSWER_TAG}{value}"
     return text

@@ -4,10 +4,10 @@ import re
 from collections.abc import Sequence
 from decimal import Decimal
 
-from dimos_scorers.graders.markup import MARKED, plain_text
+from dimos_scorers.graders.markup import ANSWER_TAG, plain_text
 from dimos_scorers.graders.numerals import NUMBER, NUMERAL, value_of
 from dimos_scorers.graders.reading import InvalidAnswer as InvalidAnswer
-from dimos_scorers.graders.reading import NoneNamed, Reply, mark_answers
+from dimos_scorers.graders.reading import NoneNamed, Reply, tag_answers
 
 ANSWER_MARKER = "ANSWER:"
 
@@ -26,15 +26,15 @@ def integer_answer(text: str, marker: str = ANSWER_MARKER) -> int:
     """For a question that dictates its last line, as in `ANSWER: 4`. An earlier, other number is a conflict."""
     *earlier, last = plain_text(text).split("\n")
     sign = rf"(?<!\w){re.escape(plain_text(marker).lstrip('#> '))}"
-    final = re.fullmatch(rf"[#>\s{MARKED}-]*(?:final )?{sign}(.*)", last, re.IGNORECASE)
+    final = re.fullmatch(rf"[#>\s{ANSWER_TAG}-]*(?:final )?{sign}(.*)", last, re.IGNORECASE)
     if final is None:
         raise InvalidAnswer(f"The reply does not end with a line such as `{marker} 4`.")
-    written = final[1].replace(MARKED, "").strip()
+    written = final[1].replace(ANSWER_TAG, "").strip()
     if not (digits := _INTEGER.fullmatch(written)):
         raise InvalidAnswer(f"The answer {written!r:.80} is not an integer.")
     said, before = int(digits[1].replace(",", "")), "\n".join(earlier)
-    for mark in re.finditer(rf"(?:{sign}|{MARKED})[\s\"'(\[]*", before, re.IGNORECASE):
-        if (other := NUMERAL.match(before, mark.end())) and value_of(other) != said:
+    for found in re.finditer(rf"(?:{sign}|{ANSWER_TAG})[\s\"'(\[]*", before, re.IGNORECASE):
+        if (other := NUMERAL.match(before, found.end())) and value_of(other) != said:
             raise InvalidAnswer(f"The reply gives conflicting answers: {other[0]:.40} and {said}.")
     return said
 
@@ -74,7 +74,8 @@ def says(text: str, expected: str) -> bool:
     """Whether the reply's answer is this text, apart from case, spacing and what is wrapped around it."""
     # What is markup at the start of a line is text after a marker.
     keys = {
-        mark_answers(lead + expected.casefold()).rpartition(MARKED)[2] for lead in ("", f"{ANSWER_MARKER} ")
+        tag_answers(lead + expected.casefold()).rpartition(ANSWER_TAG)[2]
+        for lead in ("", f"{ANSWER_MARKER} ")
     }
     spellings = [r"\s+".join(map(re.escape, (key.removesuffix(".") or key).split())) for key in keys if key]
     pattern = re.compile(rf"(?<!\w)(?:{'|'.join(sorted(spellings, key=len, reverse=True)) or '(?!)'})(?!\w)")
@@ -99,5 +100,5 @@ def _option_pattern(option: str, options: Sequence[str]) -> str:
         end += rf"(?! (?!(?i:{following})\b)[\w\"'])"
     if len(option) > 1:
         return rf"{start}(?i:{word}){end}"
-    alone = rf"(?:^|(?<=[{MARKED}(\"'\n])|(?<=ption )|(?<=\bis ))(?i:{word})(?=[).!\"']|$|\n)(?!\.\w)"
+    alone = rf"(?:^|(?<=[{ANSWER_TAG}(\"'\n])|(?<=ption )|(?<=\bis ))(?i:{word})(?=[).!\"']|$|\n)(?!\.\w)"
     return rf"{start}{word}{end}" + ("" if option.swapcase() in options else f"|{alone}")

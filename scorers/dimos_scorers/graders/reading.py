@@ -1,6 +1,6 @@
 """Finding the one answer that a reply commits to, whatever the kind of answer.
 
-It is where the reply marks it, or else where the reply concludes or opens with it, or else the only one that the
+It is where the reply labels it, or else where the reply concludes or opens with it, or else the only one that the
 reply names. What follows it may explain it, and may not take it back or offer another.
 """
 
@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable
 from typing import Generic, Literal, TypeVar
 
 from dimos_scorers.graders import wording
-from dimos_scorers.graders.markup import MARKED, plain_text
+from dimos_scorers.graders.markup import ANSWER_TAG, plain_text
 
 Value = TypeVar("Value", bound=Hashable)
 Kind = Literal["number", "letter", "phrase", "text"]
@@ -51,25 +51,25 @@ class Reply(Generic[Value]):
             self._values[symbol], self._written[ord(symbol)] = value, found[0]
             return symbol
 
-        self._text = pattern.sub(to_symbol, _VALUE.sub("", mark_answers(text)))
+        self._text = pattern.sub(to_symbol, _VALUE.sub("", tag_answers(text)))
 
     def answer(self) -> Value:
         """Raises `InvalidAnswer` for a refusal, a hedge, or a reply with no answer or several."""
         text = self._text
         if self._kind == "number" and len(wording.LIST_NUMBER.findall(text)) > 1:
             text = wording.LIST_NUMBER.sub("", text)
-        if MARKED not in text:
+        if ANSWER_TAG not in text:
             self._refuse(wording.REFUSAL, self._without_option_text(text), _DECLINES)
-            text = wording.ANSWER_IS.sub(MARKED, text)
-        if MARKED in text:
-            return self._values[self._marked(text)]
+            text = wording.ANSWER_IS.sub(ANSWER_TAG, text)
+        if ANSWER_TAG in text:
+            return self._values[self._tagged(text)]
         return self._values[self._closing(text) or self._opening(text) or self._only(text)]
 
     def first(self) -> Value:
         """The first value of the answer, which may go on to name others."""
-        text = self._text.rpartition(MARKED)[2]
+        text = self._text.rpartition(ANSWER_TAG)[2]
         self._refuse(wording.REFUSAL, text, _DECLINES)
-        if MARKED in self._text:
+        if ANSWER_TAG in self._text:
             self._refuse(wording.SECOND_THOUGHT, text, _HEDGES)
         for clause in _clauses(text):
             if _VALUE.search(clause):
@@ -78,8 +78,8 @@ class Reply(Generic[Value]):
                 return self._values[_VALUE.findall(clause)[0]]
         raise self._none_named(text)
 
-    def _marked(self, text: str) -> str:
-        before, _, after = text.rpartition(MARKED)
+    def _tagged(self, text: str) -> str:
+        before, _, after = text.rpartition(ANSWER_TAG)
         lead = wording.SENTENCE_END.split(before)[-1]
         self._refuse(wording.REFUSAL, lead, _DECLINES)
         self._refuse(wording.HEDGE, lead.rpartition(", but ")[2], _HEDGES)
@@ -93,7 +93,7 @@ class Reply(Generic[Value]):
             statement, rest = sentence, later
         self._refuse(wording.REFUSAL, statement, _DECLINES)
         said = self._only(statement)
-        self._check_sequel(said, statement, rest)
+        self._check_rest(said, statement, rest)
         self._check_earlier(said, before)
         return said
 
@@ -106,7 +106,7 @@ class Reply(Generic[Value]):
             return self._only(conclusion)
         *earlier, last = text.split("\n")
         said = self._value_in(wording.BARE, last)
-        if not (earlier and said) or any(self._rival(line, last) not in (None, said) for line in earlier):
+        if not (earlier and said) or any(self._stated(line, last) not in (None, said) for line in earlier):
             return None
         if self._kind == "text" and not wording.SENTENCE.search(earlier[-1]):
             return None
@@ -122,7 +122,7 @@ class Reply(Generic[Value]):
         said = self._only(statement)
         if wording.LABEL.match(text.lstrip("([")):
             self._only_one({said, *wording.LABEL.findall(rest)})
-        self._check_sequel(said, statement, rest)
+        self._check_rest(said, statement, rest)
         return said
 
     def _only(self, text: str) -> str:
@@ -163,7 +163,7 @@ class Reply(Generic[Value]):
         if self._kind == "number":
             self._refuse(wording.INEXACT, clause, "gives no exact number")
 
-    def _check_sequel(self, said: str, statement: str, rest: str) -> None:
+    def _check_rest(self, said: str, statement: str, rest: str) -> None:
         """`rest` is all that follows the `statement` of the answer."""
         self._refuse(wording.REFUSAL, self._without_option_text(statement + rest), _DECLINES)
         self._refuse(wording.SECOND_THOUGHT, rest, _HEDGES)
@@ -174,7 +174,7 @@ class Reply(Generic[Value]):
             *wording.ALLOWED.findall(rest),
             *wording.LISTED.findall(line),
         }
-        named.update(filter(None, (self._rival(clause, statement) for clause in clauses)))
+        named.update(filter(None, (self._stated(clause, statement) for clause in clauses)))
         if self._kind != "number":
             named.update(wording.LABEL.findall(line))
         if not wording.DENIAL.search(line):
@@ -189,7 +189,7 @@ class Reply(Generic[Value]):
 
     def _check_earlier(self, said: str, before: str) -> None:
         """An earlier answer must be the same, unless the reply goes on to say that it corrects it."""
-        for section in reversed(before.split(MARKED)[1:]):
+        for section in reversed(before.split(ANSWER_TAG)[1:]):
             if wording.CORRECTION.search(section):
                 return
             statement = _split(wording.CLAUSE_END, section)[0]
@@ -204,7 +204,7 @@ class Reply(Generic[Value]):
         found = form.fullmatch(clause)
         return found["value"] if found and (self._kind == "number" or not found["unit"]) else None
 
-    def _rival(self, clause: str, statement: str) -> str | None:
+    def _stated(self, clause: str, statement: str) -> str | None:
         """The value of a clause that is an answer in itself, in the unit of `statement` or in none."""
         found = wording.STATED.fullmatch(clause)
         same = found and (
@@ -226,13 +226,15 @@ class Reply(Generic[Value]):
         return NoneNamed(*self._invalid(f"has no {self._kind} for its answer", text).args)
 
     def _invalid(self, fault: str, text: str) -> InvalidAnswer:
-        quoted = text.replace(MARKED, "").strip()[:80].translate(self._written)[:80]
+        quoted = text.replace(ANSWER_TAG, "").strip()[:80].translate(self._written)[:80]
         return InvalidAnswer(f"The reply {fault}: {quoted!r}.")
 
 
-def mark_answers(text: str) -> str:
-    """Plain text, with one `MARKED` wherever the reply says that its answer follows."""
-    return re.sub(rf"{MARKED}[\s{MARKED}]*", MARKED, wording.ANSWER_LABEL.sub(MARKED, plain_text(text)))
+def tag_answers(text: str) -> str:
+    """Plain text, with one `ANSWER_TAG` wherever the reply says that its answer follows."""
+    return re.sub(
+        rf"{ANSWER_TAG}[\s{ANSWER_TAG}]*", ANSWER_TAG, wording.ANSWER_LABEL.sub(ANSWER_TAG, plain_text(text))
+    )
 
 
 def _split(boundary: re.Pattern[str], text: str) -> tuple[str, str]:

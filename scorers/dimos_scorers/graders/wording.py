@@ -6,7 +6,7 @@ matches. So an option such as "not sure" is not taken for a refusal.
 
 import re
 
-from dimos_scorers.graders.markup import MARKED
+from dimos_scorers.graders.markup import ANSWER_TAG
 
 FIRST_VALUE = 0xF0000
 VALUE = f"[{chr(FIRST_VALUE)}-\U0010ffff]"
@@ -21,7 +21,7 @@ def _any_of(*patterns: str) -> re.Pattern[str]:
 _QUANTITY = r"(?:answer|result|total|count|number|value|distance|length|option|choice|letter)"
 _ROUGHLY = r"about|around|approximately|approx\b\.?|roughly|exactly|just|only|probably|most likely|likely"
 _FILLERS = rf"(?:{_ROUGHLY}|option|choice|letter|the|an?|clearly|definitely)(?!\w)"
-_OPENERS = rf"""(?:[\s"'(\[~\u2248$:{MARKED}]|{_FILLERS}){{0,12}}+"""
+_OPENERS = rf"""(?:[\s"'(\[~\u2248$:{ANSWER_TAG}]|{_FILLERS}){{0,12}}+"""
 _CLOSERS = r"""[\s"')\].!,;:\u2705\u2713\u2714]*+"""
 _SUBJECT = (
     rf"(?:(?:my )?(?:(?:final|correct|right|best|total) )?(?:guess|estimate|{_QUANTITY})(?: is| would be|:)"
@@ -146,7 +146,7 @@ DISMISSED = _any_of(
 )
 INEXACT = _any_of(
     r"(?:\b(?:than|least|most|over|under|above|below|up to|half|twice|double|root of|sqrt|log|ln|sin|cos|tan|exp)"
-    rf"|\\[a-z]+|\}}|[<>\u2264\u2265\u00b1\u221a^/+*-])=? ?[({{]?{MARKED}?{VALUE}",
+    rf"|\\[a-z]+|\}}|[<>\u2264\u2265\u00b1\u221a^/+*-])=? ?[({{]?{ANSWER_TAG}?{VALUE}",
     rf"{VALUE}(?: ?[+^*\u03c0\u00b1\\\u221a]|[._]+(?:\d|{VALUE})|/(?!s\b|h\b|min\b)|(?-i:[kMBx])\b)",
     rf"{VALUE} (?:pi|squared|cubed|factorial|plus|minus|minimum|maximum|halves|thirds|quarters|tenths|hundredths)\b",
     rf"{VALUE} (?:and (?:a half|a bit|up|more|above)|at (?:least|most))\b",
@@ -174,7 +174,7 @@ SECOND_THOUGHT = _any_of(
     rf"^[^.!\n]{{0,20}}\?|{VALUE}\?",
 )
 OFFERED = _any_of(
-    rf"(?:{MARKED}|\b(?:answer is|maybe|perhaps|possibly|actually|really|instead,|make (?:it|that)|meant?"
+    rf"(?:{ANSWER_TAG}|\b(?:answer is|maybe|perhaps|possibly|actually|really|instead,|make (?:it|that)|meant?"
     r"|i am|i'm|i think|on reflection"
     rf"|(?:could|might|may|should) be)(?!\w)){_OPENERS}(?:{_SUBJECT}{_OPENERS})?({VALUE})"
 )

@@ -115,17 +115,17 @@ def _answer(referee: Referee, clock: Clock, verb: str, argument: Any) -> Any:
             return referee.render(argument)
     if verb == "sense":
         with clock.paused():
-            return _standing(referee)
+            return _status(referee)
     if verb == "step":
         referee.step(argument)
     elif verb == "hold":
         referee.hold()
     else:
         raise LookupError(f"A world answers sense, render, step and hold, and not {verb!r}.")
-    standing = _standing(referee)
+    status = _status(referee)
     clock.finish_tick()
-    return standing
+    return status
 
 
-def _standing(referee: Referee) -> list[Any]:
+def _status(referee: Referee) -> list[Any]:
     return [referee.tick, referee.over, {} if referee.diverged else referee.sense()]

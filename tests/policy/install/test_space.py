@@ -10,7 +10,7 @@ import pytest
 from dimos_policy import InfrastructureError, Refused, evaluate
 from dimos_policy.agents.pi.installation import pi_dir
 from dimos_policy.builtin.space import evaluator
-from dimos_policy.builtin.space.adapter import read_marks
+from dimos_policy.builtin.space.adapter import read_scores
 from dimos_policy.evaluations.adapters.sampling import sample_rows
 from dimos_policy.install.checkout import read_checkout
 from dimos_policy.install.space import Origin, space_adapter
@@ -223,11 +223,11 @@ def results(scores, predictions, mean):
 
 def test_cross_checks_pass_on_spaces_scores_or_refuse_them():
     rows = sums(1)[:2]
-    assert read_marks(results([100, 0], [1, None], 50), rows) == [(1, 1), (0, None)]
+    assert read_scores(results([100, 0], [1, None], 50), rows) == [(1, 1), (0, None)]
     for wrong, message in [
         (results([100], [1], 100), "1 scores and 1 predictions for 2"),
         (results([100, 100], [1, 3], 100), "do not follow"),
         (results([100, 0], [1, 3], 100), "not the mean"),
     ]:
         with pytest.raises(InfrastructureError, match=message):
-            read_marks(wrong, rows)
+            read_scores(wrong, rows)

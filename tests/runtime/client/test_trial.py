@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from dimos_policy.episode.log import MAX_SNAPSHOTS, episode_log, telling_ticks
+from dimos_policy.episode.log import MAX_SNAPSHOTS, episode_log, snapshot_ticks
 from dimos_runtime import Frame, TrialOutcome, TrialRun
 from dimos_runtime.memory.writer import MemoryWriter
 
@@ -31,7 +31,7 @@ def trial_in(folder, calls=None, error=None):
         log = episode_log("hello\n", "", calls, ENDING, 40)
         (folder / "log.jsonl").write_bytes(log)
         writer = MemoryWriter(folder / "snapshots.db")
-        for tick in telling_ticks(log, 40):
+        for tick in snapshot_ticks(log, 40):
             for green, camera in enumerate(("front", "wrist")):
                 rgb = np.full((8, 8, 3), (tick, green, 7), np.uint8)
                 frame = Frame(rgb, np.ones((8, 8)), np.eye(3), np.eye(4))

@@ -228,8 +228,8 @@ def test_a_reader_never_sees_half_a_batch(tmp_path):
 
 def test_a_read_waits_for_the_end_of_a_batch(path):
     with open_memory(path) as memory, open(path, "r+b", buffering=0) as file:
-        os.pwrite(file.fileno(), schema.IN_FLUX, schema.MARK_OFFSET)
-        timer = threading.Timer(0.05, os.pwrite, (file.fileno(), schema.AT_REST, schema.MARK_OFFSET))
+        os.pwrite(file.fileno(), schema.IN_FLUX, schema.FLAG_OFFSET)
+        timer = threading.Timer(0.05, os.pwrite, (file.fileno(), schema.AT_REST, schema.FLAG_OFFSET))
         timer.start()
         assert memory.streams.odom.count() == 10
         assert path.read_bytes()[68:72] == schema.AT_REST

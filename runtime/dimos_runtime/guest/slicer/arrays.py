@@ -23,12 +23,12 @@ def write_array(walk: Walk, array: NDArray[Any]) -> str:
     # numpy picks its loops, and so its rounding, by strides: a view of a small array stays a view.
     strided = not array.flags.forc and owner.size <= _LITERAL_SIZE and owner.flags.forc
     if owner is not array and (strided or id(owner) in walk.shared):
-        mark = walk.value(_view(walk, array, owner))
+        ref = walk.value(_view(walk, array, owner))
     else:
-        mark = walk.value(_contents(walk, array))
+        ref = walk.value(_contents(walk, array))
     if not array.flags.writeable:
-        walk.later(lambda: walk.program.step(f"{mark}.flags.writeable = False"))
-    return mark
+        walk.later(lambda: walk.program.step(f"{ref}.flags.writeable = False"))
+    return ref
 
 
 def write_scalar(walk: Walk, value: np.generic) -> str:

@@ -43,21 +43,21 @@ def write_class(walk: Walk, cls: Any) -> str:
             raise Refusal(f"has attributes set on its member {name}", "Keep them in a dict by member.")
     if is_namedtuple(cls) and "__orig_bases__" not in vars(cls):
         defaults = {"defaults": tuple(cls._field_defaults.values())} if cls._field_defaults else {}
-        mark = walk.program.pin(
+        ref = walk.program.pin(
             walk.value(walk.call(collections.namedtuple, cls.__name__, cls._fields, **defaults))
         )
         done: set[str] = set()
     else:
         body = _Body(walk, cls, *find_source(walk, cls))
-        mark = walk.program.add("definition", body.source(), cls.__name__, cls.__qualname__)
+        ref = walk.program.add("definition", body.source(), cls.__name__, cls.__qualname__)
         done = body.done
-    walk.keep(cls, mark)
+    walk.keep(cls, ref)
     added = [name for name in vars(cls) if name not in done and not is_generated(walk, cls, name)]
     for name in added:
-        set_attribute(walk, mark, name, vars(cls)[name])
+        set_attribute(walk, ref, name, vars(cls)[name])
     if added and type(cls) is abc.ABCMeta:
-        set_attribute(walk, mark, "__abstractmethods__", cls.__abstractmethods__)
-    return mark
+        set_attribute(walk, ref, "__abstractmethods__", cls.__abstractmethods__)
+    return ref
 
 
 class _Body:

@@ -109,11 +109,11 @@ def _write_policy(walk: Walk, function: Any, name: str) -> None:
                     walk.renamed[fixed] += "_"
         dimos = walk.keep(Dimos, program.imported("dimos_runtime", "Dimos"))
         program.bind("Dimos", dimos)
-        mark = walk.ref(function)
+        ref = walk.ref(function)
     walk.finish()
     if not direct:
-        mark = program.add("definition", f"def {SELF}(app: Dimos) -> None:\n    {mark}(app)", "policy")
-    program.bind("policy", mark)
+        ref = program.add("definition", f"def {SELF}(app: Dimos) -> None:\n    {ref}(app)", "policy")
+    program.bind("policy", ref)
     reads_annotations = walk.mentioned & {
         "__annotations__",
         "get_type_hints",

@@ -52,7 +52,7 @@ def peek(walk: Walk, node: ast.AST) -> Any:
 
 def restate(walk: Walk, cell: Cell, node: ast.expr | None, value: object, scope: set[str], label: str) -> str:
     """Source that gives `value` where `node` stood, among the local names `scope`."""
-    # `policy` moves to the end of the file unless a mark holds it back.
+    # `policy` moves to the end of the file unless a ref holds it back.
     if node is not None and not names_in(node) & {*scope, *walk.renamed, "policy"}:
         now = peek(walk, node)
         if now is value or same_constant(now, value):

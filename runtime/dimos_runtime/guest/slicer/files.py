@@ -95,7 +95,7 @@ def _refuse_full_paths(nodes: list[ast.AST], scratch: Path) -> None:
 
 def _needed(present: list[Path], nodes: list[ast.AST]) -> list[Path]:
     """What lies at or under the last name of some path in the source, and the folders that lead there."""
-    paths = [parts for node in nodes for text in _patterns(node) if (parts := _telling_parts(text))]
+    paths = [parts for node in nodes for text in _patterns(node) if (parts := _specific_parts(text))]
     last, leading = {parts[-1] for parts in paths}, {part for parts in paths for part in parts[:-1]}
     names = {part for path in present for part in path.parts}
     matched = names & last
@@ -124,7 +124,7 @@ def _patterns(node: ast.AST) -> Iterator[str]:
                     yield f"*{side.value}*"
 
 
-def _telling_parts(path: str) -> list[str]:
+def _specific_parts(path: str) -> list[str]:
     """Without the likes of "*" and "*s", which would match nearly any file."""
     parts = (part for part in path.split("/") if part.strip("."))
     return [part for part in parts if not _WILDCARD.search(part) or _TELLING.search(part)]

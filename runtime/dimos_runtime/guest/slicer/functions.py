@@ -28,13 +28,13 @@ def write_function(walk: Walk, function: FunctionType) -> str:
         edits, late_defaults = signature_edits(walk, cell, node, function, scope, defaults=False), True
     edits += carry_globals(walk, cell, node, code)
     if code.co_freevars:
-        mark = _closure(walk, cell, node, function, edits)
+        ref = _closure(walk, cell, node, function, edits)
     elif isinstance(node, ast.Lambda):
-        mark = walk.value(f"({cell.text(node, edits)})")
+        ref = walk.value(f"({cell.text(node, edits)})")
     else:
         text = cell.commented(node, cell.text(node, [*edits, (*cell.name_span(node), SELF)]))
-        mark = walk.program.add("definition", text, code.co_name, code.co_name)
-    walk.keep(function, mark)
+        ref = walk.program.add("definition", text, code.co_name, code.co_name)
+    walk.keep(function, ref)
     attributes = dict(vars(function))
     if function.__name__ != code.co_name:
         attributes |= {"__name__": function.__name__, "__qualname__": function.__qualname__}
@@ -43,15 +43,15 @@ def write_function(walk: Walk, function: FunctionType) -> str:
     if late_defaults:
         attributes |= {"__defaults__": function.__defaults__, "__kwdefaults__": function.__kwdefaults__}
     for name, value in attributes.items():
-        set_attribute(walk, mark, name, value)
-    return mark
+        set_attribute(walk, ref, name, value)
+    return ref
 
 
-def set_attribute(walk: Walk, mark: str, name: str, value: object) -> None:
+def set_attribute(walk: Walk, ref: str, name: str, value: object) -> None:
     if name.isidentifier():
-        walk.soon(lambda: f"{mark}.{name} = {walk.ref(value, name)}")
+        walk.soon(lambda: f"{ref}.{name} = {walk.ref(value, name)}")
     else:
-        walk.soon(lambda: f"{walk.ref(setattr)}({mark}, {name!r}, {walk.ref(value, name)})")
+        walk.soon(lambda: f"{walk.ref(setattr)}({ref}, {name!r}, {walk.ref(value, name)})")
 
 
 def docstring(node: Function | ast.ClassDef) -> str | None:
@@ -165,35 +165,35 @@ def _closure(walk: Walk, cell: Cell, node: Function, function: FunctionType, edi
     if source not in walk.factories or "\0" in body:
         walk.factories[source] = walk.program.add("definition", source, f"_make_{stem}")
     made = walk.value(f"{walk.factories[source]}({', '.join(given.values())})")
-    mark = _share_variables(walk, cell, function, made)
-    if mark != made and code.co_name in cells:
+    ref = _share_variables(walk, cell, function, made)
+    if ref != made and code.co_name in cells:
         late.setdefault(code.co_name, function)
     for name, value in late.items():
-        target = f"{mark}.__closure__[{code.co_freevars.index(name)}].cell_contents"
+        target = f"{ref}.__closure__[{code.co_freevars.index(name)}].cell_contents"
         walk.later(partial(_assign, walk, target, value, name))
-    return mark
+    return ref
 
 
 def _assign(walk: Walk, target: str, value: object, label: str) -> None:
     walk.program.step(f"{target} = {walk.ref(value, label)}")
 
 
-def _share_variables(walk: Walk, cell: Cell, function: FunctionType, mark: str) -> str:
+def _share_variables(walk: Walk, cell: Cell, function: FunctionType, ref: str) -> str:
     """Closures over one `nonlocal` variable go on seeing each other's assignments."""
     variables, joined = [], False
     for index, variable in enumerate(function.__closure__ or ()):
-        own = f"{mark}.__closure__[{index}]"
+        own = f"{ref}.__closure__[{index}]"
         if function.__code__.co_freevars[index] in cell.nonlocals:
             variables.append(walk.closure_cells.setdefault(id(variable), own))
             joined |= variables[-1] != own
         else:
             variables.append(own)
     if not joined:
-        return mark
-    parts = f"{mark}.__code__, {mark}.__globals__, {mark}.__name__, {mark}.__defaults__"
+        return ref
+    parts = f"{ref}.__code__, {ref}.__globals__, {ref}.__name__, {ref}.__defaults__"
     rebuilt = walk.value(f"{walk.program.imported('types')}.FunctionType({parts}, ({', '.join(variables)},))")
     if function.__kwdefaults__:
-        walk.program.step(f"{rebuilt}.__kwdefaults__ = {mark}.__kwdefaults__")
+        walk.program.step(f"{rebuilt}.__kwdefaults__ = {ref}.__kwdefaults__")
     return rebuilt
 
 

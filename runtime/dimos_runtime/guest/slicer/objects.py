@@ -73,35 +73,35 @@ def _from_state(walk: Walk, value: Any) -> str:
         items = tuple(tuple.__iter__(value))
         if "_field_defaults" in vars(cls):
             return walk.value(walk.call(cls, **dict(zip(cls._fields, items, strict=True))))
-        mark = walk.value(f"{walk.ref(tuple)}.__new__({kind}, {walk.ref(items)})")
+        ref = walk.value(f"{walk.ref(tuple)}.__new__({kind}, {walk.ref(items)})")
     else:
-        mark = walk.program.add("value", f"{walk.ref(base)}.__new__({kind})", cls.__name__.lower())
-    walk.keep(value, mark)
+        ref = walk.program.add("value", f"{walk.ref(base)}.__new__({kind})", cls.__name__.lower())
+    walk.keep(value, ref)
     if base is list:
-        walk.soon(lambda: f"{walk.ref(list)}.extend({mark}, {walk.ref(list.copy(value))})")
+        walk.soon(lambda: f"{walk.ref(list)}.extend({ref}, {walk.ref(list.copy(value))})")
     elif base is dict:
-        walk.soon(lambda: f"{walk.ref(dict)}.update({mark}, {walk.ref(dict(dict.items(value)))})")
+        walk.soon(lambda: f"{walk.ref(dict)}.update({ref}, {walk.ref(dict(dict.items(value)))})")
     for owner in cls.__mro__:
         for name, slot in vars(owner).items():
             if type(slot) is types.MemberDescriptorType:
-                _set_slot(walk, mark, value, name, slot)
+                _set_slot(walk, ref, value, name, slot)
     if cls.__dictoffset__:
-        _set_state(walk, mark, object.__getattribute__(value, "__dict__"))
-    return mark
+        _set_state(walk, ref, object.__getattribute__(value, "__dict__"))
+    return ref
 
 
-def _set_slot(walk: Walk, mark: str, value: object, name: str, slot: types.MemberDescriptorType) -> None:
+def _set_slot(walk: Walk, ref: str, value: object, name: str, slot: types.MemberDescriptorType) -> None:
     try:
         held = slot.__get__(value)
     except AttributeError:
         return
-    walk.soon(lambda: f"{walk.ref(object)}.__setattr__({mark}, {name!r}, {walk.ref(held, name)})")
+    walk.soon(lambda: f"{walk.ref(object)}.__setattr__({ref}, {name!r}, {walk.ref(held, name)})")
 
 
-def _set_state(walk: Walk, mark: str, state: dict[str, Any]) -> None:
+def _set_state(walk: Walk, ref: str, state: dict[str, Any]) -> None:
     def step() -> str:
         items = [f"{walk.ref(name)}: {walk.ref(item, name)}" for name, item in state.items()]
-        return f"{mark}.__dict__.update({enclose('{', items, '}')})"
+        return f"{ref}.__dict__.update({enclose('{', items, '}')})"
 
     if state:
         walk.soon(step)
@@ -120,16 +120,16 @@ def _from_recipe(walk: Walk, value: Any) -> str:
         text = f"{walk.ref(args[0])}.__new__({', '.join(map(walk.ref, args))})"
     else:
         text = walk.call(make, *args)
-    mark = walk.keep(value, walk.value(text))
+    ref = walk.keep(value, walk.value(text))
     if held := list(items or ()):
-        walk.soon(lambda: f"{mark}.extend({walk.ref(held)})")
+        walk.soon(lambda: f"{ref}.extend({walk.ref(held)})")
     if mapping := list(pairs or ()):
-        walk.soon(lambda: f"{mark}.update({walk.ref(mapping)})")
+        walk.soon(lambda: f"{ref}.update({walk.ref(mapping)})")
     if state is not None and hasattr(value, "__setstate__"):
-        walk.soon(lambda: f"{mark}.__setstate__({walk.ref(state)})")
+        walk.soon(lambda: f"{ref}.__setstate__({walk.ref(state)})")
     elif state is not None:
         attributes, slots = state if isinstance(state, tuple) else (state, {})
-        _set_state(walk, mark, attributes)
+        _set_state(walk, ref, attributes)
         for name in slots:
-            _set_slot(walk, mark, value, name, getattr(type(value), name))
-    return mark
+            _set_slot(walk, ref, value, name, getattr(type(value), name))
+    return ref

@@ -1,4 +1,4 @@
-"""The file being written: statements that refer to objects by mark, until every name can be chosen."""
+"""The file being written: statements that refer to objects by placeholder (a ref), until names can be chosen."""
 
 import builtins
 import io
@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from dimos_runtime.guest.slicer.refusal import MAX_FILES, MAX_SOURCE_BYTES, MAX_TOTAL_BYTES, USE_LESS, Refusal
 
-# Python source cannot hold a NUL, so a mark never collides with the user's text.
-_MARK = re.compile("\0(\\d+)\0")
+# Python source cannot hold a NUL, so a ref never collides with the user's text.
+_REF = re.compile("\0(\\d+)\0")
 SELF = "\0self\0"
 """Stands for a statement's own name in its text."""
 
@@ -26,7 +26,8 @@ class Statement:
     kind: Kind
     text: str
     """An expression for a value, `module` or `module:name` for an import, otherwise whole lines."""
-    wish: str = ""
+    hint: str = ""
+    """The name to give it, if that is free."""
     qualname: str | None = None
     """What a definition calls itself, restored if it has to take another name."""
     pinned: bool = False
@@ -36,7 +37,7 @@ class Statement:
 
 
 class Program:
-    """A mark always points to an earlier statement, so the order of writing is an order that runs."""
+    """A ref always points to an earlier statement, so the order of writing is an order that runs."""
 
     def __init__(self) -> None:
         self.statements: list[Statement] = []
@@ -48,24 +49,24 @@ class Program:
         self._imports: dict[str, str] = {}
         self._literal_bytes = 0
 
-    def add(self, kind: Kind, text: str, wish: str = "", qualname: str | None = None) -> str:
-        """Append a statement and return its mark. A value that is used once is written where it is used."""
+    def add(self, kind: Kind, text: str, hint: str = "", qualname: str | None = None) -> str:
+        """Append a statement and return its ref. A value that is used once is written where it is used."""
         self.spend(6)
-        self.statements.append(Statement(kind, text, wish, qualname))
+        self.statements.append(Statement(kind, text, hint, qualname))
         return f"\0{len(self.statements) - 1}\0"
 
     def step(self, text: str) -> None:
         self.add("step", text)
 
-    def pin(self, mark: str) -> str:
-        self.statements[int(mark.strip("\0"))].pinned = True
-        return mark
+    def pin(self, ref: str) -> str:
+        self.statements[int(ref.strip("\0"))].pinned = True
+        return ref
 
     def imported(self, module: str, name: str = "") -> str:
         path = f"{module}:{name}" if name else module
         if path not in self._imports:
-            wish = "np" if path == "numpy" else name or module.rpartition(".")[2]
-            self._imports[path] = self.add("import", path, wish)
+            hint = "np" if path == "numpy" else name or module.rpartition(".")[2]
+            self._imports[path] = self.add("import", path, hint)
         return self._imports[path]
 
     def builtin(self, name: str) -> str:
@@ -73,7 +74,7 @@ class Program:
         return self.imported("builtins", name)
 
     def bind(self, name: str, text: str) -> None:
-        if match := _MARK.fullmatch(text):
+        if match := _REF.fullmatch(text):
             self.statements[int(match[1])].bound_to.append(name)
         else:
             self.add("value", text)
@@ -81,7 +82,7 @@ class Program:
 
     def shield(self, text: str, local_names: set[str]) -> str:
         """Keep what `text` refers to from taking a name that a class body or a closure would hide."""
-        for index in _MARK.findall(text):
+        for index in _REF.findall(text):
             statement = self.statements[int(index)]
             if not local_names <= statement.avoid:
                 statement.avoid |= local_names
@@ -94,14 +95,14 @@ class Program:
         if self._literal_bytes > MAX_SOURCE_BYTES:
             raise Refusal("takes policy.py past its limit of 1 MiB", USE_LESS)
 
-    def load(self, array: NDArray[Any], wish: str) -> str:
+    def load(self, array: NDArray[Any], hint: str) -> str:
         """Store an array as a file, and return the expression that loads it."""
         if len(self.files) + 2 > MAX_FILES:
             raise Refusal(f"takes the policy past its limit of {MAX_FILES} files", USE_LESS)
         if array.nbytes + sum(map(len, self.files.values())) > MAX_TOTAL_BYTES:
             raise Refusal("takes the policy past its limit of 32 MiB", USE_LESS)
         # Lower case, because an artifact may be copied to a file system that ignores case.
-        stem = re.sub(r"[^a-z0-9_]", "_", wish.lower())[:60] or "data"
+        stem = re.sub(r"[^a-z0-9_]", "_", hint.lower())[:60] or "data"
         name = unused(stem, {name.removesuffix(".npy") for name in self.files}) + ".npy"
         buffer = io.BytesIO()
         np.save(buffer, array, allow_pickle=False)
@@ -129,14 +130,14 @@ class Program:
         if statement.kind == "value" and self._is_plain(statement.text):
             return 0
         if statement.name == "policy":
-            mark = f"\0{self.statements.index(statement)}\0"
-            return 1 if any(mark in other.text for other in self.statements) else 2
+            ref = f"\0{self.statements.index(statement)}\0"
+            return 1 if any(ref in other.text for other in self.statements) else 2
         return 1
 
     def _is_plain(self, text: str) -> bool:
         if "lambda" in text:
             return False  # Its defaults may name other globals.
-        used = (self.statements[int(index)] for index in _MARK.findall(text))
+        used = (self.statements[int(index)] for index in _REF.findall(text))
         return all(s.kind == "import" or (not s.name and self._is_plain(s.text)) for s in used)
 
     def _choose_names(self) -> list[Statement]:
@@ -145,23 +146,23 @@ class Program:
         for index, statement in reversed(list(enumerate(self.statements))):
             needed = statement.kind in ("definition", "step") or statement.bound_to or statement.pinned
             if needed or uses[index]:
-                uses.update(map(int, _MARK.findall(statement.text)))
+                uses.update(map(int, _REF.findall(statement.text)))
                 if needed or uses[index] > 1 or statement.kind == "import":
                     kept.append(statement)
         kept.reverse()
         taken = self.reserved | set(dir(builtins)) | set(keyword.kwlist)
         hidden = {name for statement in kept for name in statement.bound_to}
         for statement in kept:
-            wish = statement.wish
+            hint = statement.hint
             own = [name for name in statement.bound_to if name not in statement.avoid]
             if statement.kind == "step":
                 continue
-            if wish in own or (statement.text == f"builtins:{wish}" and wish not in hidden | statement.avoid):
-                statement.name = wish
-            elif own and (statement.kind != "definition" or wish in taken):
+            if hint in own or (statement.text == f"builtins:{hint}" and hint not in hidden | statement.avoid):
+                statement.name = hint
+            elif own and (statement.kind != "definition" or hint in taken):
                 statement.name = own[0]
             else:
-                stem = re.sub(r"^_+", "_", wish) if wish.isidentifier() else "value"
+                stem = re.sub(r"^_+", "_", hint) if hint.isidentifier() else "value"
                 statement.name = unused(stem, taken, statement.avoid)
             taken.add(statement.name)
         self.reserved = taken
@@ -181,8 +182,8 @@ class Program:
         text = self._expand(statement.text.replace(SELF, name))
         lines = [f"{name} = {text}" if statement.kind == "value" else text]
         if statement.qualname is not None:
-            if name != statement.wish:
-                lines.append(f"{name}.__name__ = {statement.wish!r}")
+            if name != statement.hint:
+                lines.append(f"{name}.__name__ = {statement.hint!r}")
             if name != statement.qualname:
                 lines.append(f"{name}.__qualname__ = {statement.qualname!r}")
         lines += [f"{alias} = {name}" for alias in statement.bound_to if alias != name]
@@ -195,7 +196,7 @@ class Program:
             statement = self.statements[int(match[1])]
             return statement.name or self._expand(statement.text)
 
-        return _MARK.sub(replace, text)
+        return _REF.sub(replace, text)
 
 
 def enclose(opening: str, items: list[str], closing: str) -> str:

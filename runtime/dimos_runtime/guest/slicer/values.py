@@ -76,9 +76,9 @@ def _fillable(walk: Walk, empty: str, method: str, contents: Callable[[], str]) 
     try:
         return walk.value(contents())
     except Cycle:
-        mark = walk.value(empty)
-        walk.later(lambda: walk.program.step(f"{mark}.{method}({contents()})"))
-        return mark
+        ref = walk.value(empty)
+        walk.later(lambda: walk.program.step(f"{ref}.{method}({contents()})"))
+        return ref
 
 
 def _list(walk: Walk, items: list[Any]) -> str:
@@ -137,20 +137,20 @@ def _sort_key(item: Any) -> str:
 
 def _bit_generator(walk: Walk, bits: Any) -> str:
     # The seed sequence decides what `spawn` gives.
-    mark = walk.value(walk.call(type(bits), *([bits.seed_seq] if bits.seed_seq else [])))
-    walk.program.step(f"{mark}.state = {walk.ref(bits.state)}")
-    return mark
+    ref = walk.value(walk.call(type(bits), *([bits.seed_seq] if bits.seed_seq else [])))
+    walk.program.step(f"{ref}.state = {walk.ref(bits.state)}")
+    return ref
 
 
 def _random_state(walk: Walk, state: np.random.RandomState) -> str:
     if state is getattr(np.random.rand, "__self__", None):
         raise Refusal("is numpy's global generator", "Call `np.random` functions directly.")
     saved: Any = state.get_state(legacy=False)
-    mark = walk.value(
+    ref = walk.value(
         f"{walk.ref(np.random.RandomState)}({walk.call(getattr(np.random, saved['bit_generator']))})"
     )
-    walk.program.step(f"{mark}.set_state({walk.ref(saved)})")
-    return mark
+    walk.program.step(f"{ref}.set_state({walk.ref(saved)})")
+    return ref
 
 
 def _type_variable(walk: Walk, variable: Any) -> str:

@@ -26,16 +26,16 @@ def write_wrapper(walk: Walk, value: Any) -> str | None:
     """The expression for one of these callables, or None for anything else."""
     kind = type(value)
     if kind is functools.partial or kind is functools.partialmethod:
-        mark = walk.value(walk.call(kind, value.func, *value.args, **value.keywords))
-        return _with_attributes(walk, mark, value) if kind is functools.partial else mark
+        ref = walk.value(walk.call(kind, value.func, *value.args, **value.keywords))
+        return _with_attributes(walk, ref, value) if kind is functools.partial else ref
     if kind is staticmethod or kind is classmethod:
         return walk.call(kind, value.__func__)
     if kind is property:
         return walk.call(property, value.fget, value.fset, value.fdel)
     if kind is functools.cached_property:
-        mark = walk.value(walk.call(kind, value.func))
-        set_attribute(walk, mark, "attrname", value.attrname)
-        return mark
+        ref = walk.value(walk.call(kind, value.func))
+        set_attribute(walk, ref, "attrname", value.attrname)
+        return ref
     if kind is np.vectorize:
         options = {"otypes": value.otypes, "excluded": value.excluded, "signature": value.signature}
         return walk.value(walk.call(kind, value.pyfunc, **options))
@@ -60,13 +60,13 @@ def write_wrapper(walk: Walk, value: Any) -> str | None:
     return None
 
 
-def _with_attributes(walk: Walk, mark: str, value: Any) -> str:
-    walk.keep(value, mark)
+def _with_attributes(walk: Walk, ref: str, value: Any) -> str:
+    walk.keep(value, ref)
     made = ("cache_parameters", "__wrapped__", *functools.WRAPPER_ASSIGNMENTS) if type(value) is CACHE else ()
     for name, held in vars(value).items():
         if name not in made and name != "__annotations__":
-            set_attribute(walk, mark, name, held)
-    return mark
+            set_attribute(walk, ref, name, held)
+    return ref
 
 
 def _refills_the_same(walk: Walk, cached: Any) -> bool:

@@ -26,7 +26,7 @@ import pathlib
 
 class Echo(CaseAgent):
     name = "echo"
-    def equip(self, instruction, scene):
+    def equip(self, instruction, env):
         return Prompt("", instruction), ()
     def run(self, prompt, tools, limits):
         folder, (question,) = pathlib.Path(__file__).parent, prompt.content

@@ -45,8 +45,8 @@ class Own(Agent):
         return AgentResult([Step(message=answer)], answer, usage, "cancelled" if limits.cancel.is_set() else stop)
 
 class Bare(Own, CaseAgent):
-    def equip(self, instruction, scene):
-        return Prompt("", instruction), scene.skills().tools if scene.kind == "Sim" else ()
+    def equip(self, instruction, env):
+        return Prompt("", instruction), env.skills().tools if env.kind == "Sim" else ()
 
 class Raw(Bare):
     def run(self, prompt, tools, limits):
@@ -56,8 +56,8 @@ def fail():
     raise InfrastructureError("")
 
 class Shelled(Own, CaseAgent):
-    def equip(self, instruction, scene):
-        return Prompt("", instruction), scene.shell().tools
+    def equip(self, instruction, env):
+        return Prompt("", instruction), env.shell().tools
 """
 COASTING = """
 import numpy as np

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from dimos_policy.agents.cases.case_agent import Kind, Kit
+from dimos_policy.agents.cases.case_agent import Kind, Toolset
 from dimos_policy.episode.sandbox import Sandbox
 from dimos_policy.episode.stage import open_stage
 from dimos_policy.episode.world import Verdict
@@ -29,8 +29,8 @@ from dimos_runtime.memory.stream import Stream
 from dimos_runtime.wire.clock import awake
 
 
-class OpenScene:
-    """The `Scene` that agents are given. `modules` are started over a `Dataset` if skills are asked for."""
+class OpenEnvironment:
+    """The `CaseEnvironment` that agents are given. `modules` are started over a `Dataset` if skills are asked for."""
 
     def __init__(
         self, prepared: Prepared, sandbox: Sandbox, modules: Sequence[str], deadline: Deadline
@@ -51,12 +51,12 @@ class OpenScene:
         recording = self._prepared.recording
         return recording.selections(self._tools.enter_context(recording.open())) if recording else []
 
-    def skills(self) -> Kit:
+    def skills(self) -> Toolset:
         robot = self._robot
         guide = guides.robot(robot.stage.world.spec) if self.kind == "Sim" else ""
-        return Kit(skill_tools(robot.api, self._call), guide)
+        return Toolset(skill_tools(robot.api, self._call), guide)
 
-    def python_exec(self, documents: Mapping[str, Path] | None = None) -> Kit:
+    def python_exec(self, documents: Mapping[str, Path] | None = None) -> Toolset:
         globals_data: dict[str, Any] = {}
         make_globals = "dimos_runtime.guest.case:make_globals"
         repl = Repl(self._sandbox, make_globals, lambda: globals_data, self._relay, self._deadline.cancel)
@@ -65,14 +65,14 @@ class OpenScene:
         places = self._provide(repl.read_only, documents)
         api = self._robot.api if self.kind == "Sim" else None
         globals_data.update(memory=places.pop("MEMORY", None), names=places, api=api)
-        return Kit([repl.tool], self._guide(guides.python(self.kind, bool(documents))))
+        return Toolset([repl.tool], self._guide(guides.python(self.kind, bool(documents))))
 
-    def shell(self, documents: Mapping[str, Path] | None = None) -> Kit:
+    def shell(self, documents: Mapping[str, Path] | None = None) -> Toolset:
         skills = method_tools(self._robot.api, self._call) if self.kind == "Sim" else []
         shell = Shell(self._sandbox, skills, self._deadline)
         self._tools.callback(shell.close)
         shell.environment.update(self._provide(shell.read_only, documents))
-        return Kit([shell.tool], self._guide(guides.shell(self.kind)))
+        return Toolset([shell.tool], self._guide(guides.shell(self.kind)))
 
     def start_clock(self, seconds: float) -> None:
         self._deadline.at = awake() + seconds
