@@ -1,5 +1,6 @@
 """What every agent is: `run(prompt, tools, limits) -> AgentResult`."""
 
+import math
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -8,6 +9,7 @@ from typing import Any, ClassVar, Literal, get_args
 
 from dimos_policy.store.records import Settings
 from dimos_policy.store.steps import Content, Step, Usage
+from dimos_runtime.wire.clock import awake
 
 StopReason = Literal[
     "answer", "max_turns", "max_cost", "timeout", "refusal", "output_limit", "malformed_reply", "cancelled", "error"
@@ -126,3 +128,14 @@ class Agent(Settings, ABC):
     @abstractmethod
     def run(self, prompt: Prompt, tools: Sequence[Tool], limits: Limits) -> AgentResult:
         """Work until done or stopped. No process of the agent's is alive when this returns or raises."""
+
+
+@dataclass
+class Deadline:
+    cancel: threading.Event
+    at: float = math.inf
+    """On the `awake` clock. It is set when the agent starts, and may be moved."""
+
+    @property
+    def passed(self) -> bool:
+        return self.cancel.is_set() or awake() >= self.at

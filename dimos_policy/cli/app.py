@@ -1,15 +1,20 @@
-"""The commands, and the exit codes."""
+"""The commands, what each does with its arguments before it runs, and the exit codes."""
 
+import copy
+import functools
 import importlib
 import signal
 import sys
-from typing import Annotated
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperOption
 
-from dimos_policy.cli.command import Command, as_command
-from dimos_policy.cli.terminal import open_streams
+from dimos_policy.cli.terminal import open_streams, stray_prints_aside
 from dimos_policy.errors import InfrastructureError, Refused
+from dimos_policy.text import user_path
 
 # The module that registers each command. Only that is imported, so that a small command starts fast.
 _MODULES = {
@@ -20,6 +25,41 @@ _MODULES = {
     "plugin": "plugin",
     **dict.fromkeys(("setup", "doctor"), "install"),
 }
+
+
+class Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """A flag's last value overrides earlier ones, as in most commands, but never in silence."""
+        parser, singles = self.make_parser(ctx), {}
+        for option in self.params:
+            if isinstance(option, TyperOption) and not option.multiple:
+                singles[option.name] = repeatable = copy.copy(option)
+                repeatable.multiple = True
+                repeatable.add_to_parser(parser, ctx)
+        for name, values in parser.parse_args(list(args))[0].items():
+            if name in singles and len(set(values)) > 1:
+                flag, listed = singles[name].opts[0], " and ".join(map(repr, dict.fromkeys(values)))
+                problem = f"{flag} takes one value here, and is given {listed:.200}."
+                if name == "task":  # Other commands take several, so all were meant.
+                    raise Refused(f"{problem} Run the command once for each.")
+                print(f"{problem} The last is used.", file=sys.stderr)
+        return super().parse_args(ctx, args)
+
+
+def as_command(command: Callable[..., Any]) -> Callable[..., Any]:
+    """The same function, with each path passed through `user_path`, and stray prints kept off stdout."""
+
+    def checked(value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(checked, value))
+        return user_path(value) if isinstance(value, Path) else value
+
+    @functools.wraps(command)
+    def run(**arguments: Any) -> Any:
+        with stray_prints_aside():
+            return command(**{name: checked(value) for name, value in arguments.items()})
+
+    return run
 
 
 def build_app(command: str | None = None) -> typer.Typer:

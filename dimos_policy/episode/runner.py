@@ -7,11 +7,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from dimos_policy.episode.log import snapshot_ticks
-from dimos_policy.episode.resimulate import take_snapshots
-from dimos_policy.episode.run import run_episode
+from dimos_policy.episode.run import run_episode, snapshot_ticks
 from dimos_policy.episode.sandbox import Sandbox
 from dimos_policy.episode.task import Task
+from dimos_policy.episode.world import take_snapshots
 from dimos_policy.jobs.job import Finished, Job
 from dimos_policy.jobs.pool import Pool
 from dimos_policy.progress import Progress

@@ -12,17 +12,14 @@ from dimos_policy.errors import Refused
 from dimos_policy.evaluations.adapters.adapter import BenchmarkAdapter
 from dimos_policy.evaluations.adapters.flow import AdapterFlow
 from dimos_policy.evaluations.cases.case import Suite
-from dimos_policy.evaluations.cases.case_file import SingleCase
+from dimos_policy.evaluations.cases.case_file import SingleCase, SingleCaseFlow
 from dimos_policy.evaluations.cases.flow import CaseFlow
-from dimos_policy.evaluations.cases.single import SingleCaseFlow
 from dimos_policy.evaluations.custom.evaluation import Evaluation
 from dimos_policy.evaluations.custom.flow import FreeFormFlow
-from dimos_policy.evaluations.policies.benchmark import Benchmark
-from dimos_policy.evaluations.policies.config import read_config
+from dimos_policy.evaluations.policies.benchmark import Benchmark, read_config
 from dimos_policy.evaluations.policies.flow import PolicyFlow
 from dimos_policy.evaluations.replay.flow import ReplayFlow, tell_of_missing
-from dimos_policy.evaluations.replay.plan import TaskChoice
-from dimos_policy.evaluations.replay.source import read_source
+from dimos_policy.evaluations.replay.source import TaskChoice, read_source
 from dimos_policy.evaluations.runner.flow import AgentFlow
 from dimos_policy.evaluations.runner.services import open_services
 from dimos_policy.evaluations.runner.settings import RunSettings, make_agent

@@ -1,20 +1,156 @@
-"""An agent explores one task, and one of its policies is frozen."""
+"""An agent explores one task within a budget of trials, and one of its policies is frozen."""
 
 import contextlib
+import dataclasses
+import shutil
+from functools import partial
+from pathlib import Path
+from typing import Any
 
 from dimos_policy.agents.agent import Agent, AgentResult, Limits, extending
-from dimos_policy.errors import InfrastructureError
-from dimos_policy.explore.assignment import Assignment, exploration_key
-from dimos_policy.explore.budget import TrialBudget
-from dimos_policy.explore.prompt import write_prompt
+from dimos_policy.errors import InfrastructureError, Refused
+from dimos_policy.explore.assignment import Assignment, exploration_key, write_prompt
 from dimos_policy.explore.session import SessionLog, spend
+from dimos_policy.freeze.seal import seal
+from dimos_policy.jobs.job import Job
 from dimos_policy.jobs.pool import Pool
-from dimos_policy.store.entries import EXPLORATION
+from dimos_policy.store.artifact import Artifact, load_artifact
+from dimos_policy.store.entries import CHOSEN_TRIAL, EXPLORATION, GRANT, TRIAL, TRIAL_LOST, StoredTrial
 from dimos_policy.store.records import ARTIFACT_FOLDER, ExplorationRecord
 from dimos_policy.store.run_directory import RunDirectory
 from dimos_policy.store.steps import Usage
 from dimos_policy.tools.repl import Repl
+from dimos_runtime import TrialRun
 from dimos_runtime.wire.clock import awake
+from dimos_runtime.wire.errors import Malformed
+
+_PATHS = ("log_path", "memory_path")
+
+
+class TrialBudget:
+    def __init__(self, assignment: Assignment, run: RunDirectory, pool: Pool) -> None:
+        self._assignment = assignment
+        self._run = run
+        self._pool = pool
+        self._folder = run.path / assignment.folder
+        # A resumed agent that retraces its steps, as a script does, gets the trials that it already had.
+        self._earlier = list(range(1, self.used + 1))
+
+    @property
+    def used(self) -> int:
+        return len(self._run.journal.all(GRANT, self._assignment.key))
+
+    @property
+    def left(self) -> int:
+        return self._assignment.max_trials - self.used
+
+    @property
+    def chosen(self) -> int | None:
+        """The number of the trial whose policy is to be frozen."""
+        return self._run.journal.get(CHOSEN_TRIAL, self._assignment.key) or self.used or None
+
+    def artifact(self, number: int) -> Artifact:
+        return load_artifact(self._folder / "submissions" / str(number))
+
+    def trials(self) -> list[TrialRun]:
+        """Every granted trial. One that a crash cut short is run now."""
+        return [self._trial(number) for number in range(1, self.used + 1)]
+
+    def copies_for_repl(self, read_only: Path) -> list[dict[str, Any]]:
+        """The trials as the REPL sees them: copies in its read-only folder."""
+        return [_copy_for_repl(trial, number, read_only) for number, trial in enumerate(self.trials(), 1)]
+
+    def answer(self, request: Any, read_only: Path) -> list[Any]:
+        """Serve one request of the kernel's: its number, why it was refused, and the result."""
+        try:
+            match request:
+                case [int(number), "submit", dict(files)] if all(
+                    isinstance(name, str) and isinstance(data, bytes) for name, data in files.items()
+                ):
+                    return [number, None, self._submit(files, read_only)]
+                case [int(number), "freeze", str(run_id)]:
+                    return [number, None, self._choose(run_id)]
+        except Refused as refusal:
+            return [request[0], str(refusal), None]
+        raise Malformed("not a request")
+
+    def _submit(self, files: dict[str, bytes], read_only: Path) -> list[Any]:
+        assignment, most = self._assignment, self._assignment.max_trials
+        if self._earlier and self.artifact(self._earlier[0]).files == files:
+            number = self._earlier.pop(0)
+            note = (
+                f"This is trial {number}, from before the interruption. No trial was spent; {self.left} left."
+            )
+            return [_copy_for_repl(self._trial(number), number, read_only), note]
+        self._earlier.clear()
+        if self.left <= 0:
+            raise Refused(
+                f"All {most} trials are spent. The policy of trial {self.chosen} will be scored, "
+                "unless freeze_policy(trial) names another."
+            )
+        work = partial(seal, files, assignment.origin, assignment.api, assignment.sandbox)
+        try:
+            artifact = self._pool.run_one(Job("seal", work, assignment.affinity)).require().value
+        except Refused as refusal:
+            raise Refused(f"{refusal}\nNo trial was spent.") from None
+        number = self.used + 1
+        folder = self._folder / "submissions" / str(number)
+        shutil.rmtree(folder, ignore_errors=True)
+        artifact.save(folder)
+        self._run.journal.add(GRANT, f"{assignment.key}{number}", artifact.sha256)
+        trial = self._trial(number)
+        note = f"Trial {number} of {most} {'succeeded' if trial.outcome.success else 'failed'}; {self.left} left."
+        if self.chosen != number:
+            note += f" Trial {self.chosen} is still the one to be scored; freeze_policy(trial) changes that."
+        return [_copy_for_repl(trial, number, read_only), note]
+
+    def _choose(self, run_id: str) -> str:
+        for number, trial in enumerate(self.trials(), 1):
+            if trial.run_id == run_id:
+                self._run.journal.add(CHOSEN_TRIAL, self._assignment.key, number)
+                return f"The policy of trial {number} will be scored."
+        raise Refused(f"{run_id!r:.80} is not one of this exploration's trials.")
+
+    def _trial(self, number: int) -> TrialRun:
+        key, folder = f"{self._assignment.key}{number}", self._folder / "trials" / str(number)
+        if (stored := self._run.journal.get(TRIAL, key)) is None:
+            folder.mkdir(parents=True, exist_ok=True)
+            trial = self._assignment.run_trial(self.artifact(number), number, folder)
+            # Lost again after a resume, it counts as spent: otherwise this exploration could never end.
+            if trial.outcome.status == "infrastructure_error" and not self._run.journal.get(TRIAL_LOST, key):
+                self._run.journal.add(TRIAL_LOST, key, True)
+                raise InfrastructureError(f"Debug trial {number} was lost: {trial.outcome.error}")
+            stored = StoredTrial(run_id=trial.run_id, outcome=trial.outcome, **_gather(trial, folder))
+            self._run.journal.add(TRIAL, key, stored)
+        return TrialRun(
+            stored.run_id, stored.outcome, folder, folder / stored.log_path, folder / stored.memory_path
+        )
+
+
+def _gather(trial: TrialRun, folder: Path) -> dict[str, str]:
+    """Bring a trial's files into its folder, wherever an evaluation put them. Returns their new names."""
+    artifacts = trial.artifacts.resolve()
+    if artifacts.is_dir() and not (artifacts.is_relative_to(folder) or folder.is_relative_to(artifacts)):
+        shutil.copytree(artifacts, folder, dirs_exist_ok=True)
+    names = {}
+    for name in _PATHS:
+        path = getattr(trial, name).resolve()
+        if not path.is_relative_to(folder) and path.is_file():
+            shutil.copyfile(path, folder / path.name)
+        names[name] = path.relative_to(folder).as_posix() if path.is_relative_to(folder) else path.name
+    return names
+
+
+def _copy_for_repl(trial: TrialRun, number: int, read_only: Path) -> dict[str, Any]:
+    copy = read_only / f"trial-{number}"
+    shutil.copytree(trial.artifacts, copy, symlinks=True, dirs_exist_ok=True)
+    paths = {name: str(copy / getattr(trial, name).relative_to(trial.artifacts)) for name in _PATHS}
+    return {
+        "run_id": trial.run_id,
+        "outcome": dataclasses.asdict(trial.outcome),
+        "artifacts": str(copy),
+        **paths,
+    }
 
 
 def finished_exploration(run: RunDirectory, task: str, repeat: int) -> ExplorationRecord | None:

@@ -10,9 +10,8 @@ from pathlib import Path
 
 from dimos_policy.cache import cache_dir, environment_python
 from dimos_policy.errors import InfrastructureError, Refused
-from dimos_policy.install.cache_lock import cache_lock
 from dimos_policy.install.environments import Environment, build_environment, is_ready
-from dimos_policy.install.finding import Finding
+from dimos_policy.install.installer import Finding, cache_lock
 
 _PINS = files("dimos_policy.install").joinpath("dimos_requirements.txt").read_text().splitlines()
 

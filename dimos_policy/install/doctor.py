@@ -9,7 +9,7 @@ from dimos_policy.episode.machine import machine_problem
 from dimos_policy.episode.sandbox import sandbox_problem
 from dimos_policy.errors import unknown
 from dimos_policy.evaluations.target import list_evaluations
-from dimos_policy.install.finding import Finding
+from dimos_policy.install.installer import Finding
 from dimos_policy.jobs.resources import usable_cores, usable_memory
 from dimos_runtime.guest import landlock
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from dimos_policy.cache import environment_python
 from dimos_policy.errors import InfrastructureError
-from dimos_policy.install.cache_lock import cache_lock
+from dimos_policy.install.installer import cache_lock
 
 _STAMP = "dimos-policy.json"
 

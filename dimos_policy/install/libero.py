@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dimos_policy.cache import environment_python
 from dimos_policy.errors import Refused
 from dimos_policy.install.environments import Environment, build_environment, is_ready
-from dimos_policy.install.finding import Finding
+from dimos_policy.install.installer import Finding
 
 _INSTALL_OSMESA = "sudo apt-get install libosmesa6"
 

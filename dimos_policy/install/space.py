@@ -7,14 +7,19 @@ from pathlib import Path
 from dimos_policy.builtin.space import release
 from dimos_policy.builtin.space.adapter import Materials, Space
 from dimos_policy.builtin.space.evaluator import package_versions
-from dimos_policy.builtin.space.questions import QuestionFile, find_release, read_questions
+from dimos_policy.builtin.space.release import QuestionFile, find_release, read_questions
 from dimos_policy.cache import cache_dir
 from dimos_policy.errors import InfrastructureError, Refused
 from dimos_policy.evaluations.adapters.sampling import check_groups
-from dimos_policy.install.archive import check_unchanged, unpack
-from dimos_policy.install.cache_lock import cache_lock
-from dimos_policy.install.checkout import fetch_checkout, read_checkout
-from dimos_policy.install.download import download, file_sha256
+from dimos_policy.install.fetching import (
+    check_unchanged,
+    download,
+    fetch_checkout,
+    file_sha256,
+    read_checkout,
+    unpack,
+)
+from dimos_policy.install.installer import cache_lock
 from dimos_policy.progress import Progress
 
 

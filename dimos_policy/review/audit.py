@@ -24,8 +24,8 @@ from dimos_policy.review.run import (
 )
 from dimos_policy.store.action_log import ACTION_LOG, load_action_log
 from dimos_policy.store.artifact import Manifest, load_artifact
-from dimos_policy.store.differences import differences
 from dimos_policy.store.entries import EPISODE, EXPLORATION, SPEND, START, VERSIONS
+from dimos_policy.store.files import differences
 from dimos_policy.store.journal import Entries
 from dimos_policy.store.records import EpisodeRow, ExplorationRecord, task_folder
 from dimos_policy.store.run_directory import EPISODES_FILE, JOURNAL_FILE, RUN_FILE

@@ -9,11 +9,11 @@ from dimos_policy.episode.survey import comparable
 from dimos_policy.errors import Refused
 from dimos_policy.evaluations.cases.summary import join_groups
 from dimos_policy.evaluations.policies.official import binding_departures
-from dimos_policy.evaluations.policies.scenes import first_seeds
+from dimos_policy.evaluations.policies.scoring import first_seeds
 from dimos_policy.review.difference import Difference, Outcomes, Unit, difference, is_clustered, policy_counts
 from dimos_policy.review.run import Run, suite_summary, versions_of
 from dimos_policy.review.wording import marks, name_seeds
-from dimos_policy.store.differences import differences
+from dimos_policy.store.files import differences
 from dimos_policy.store.migrations import VERSIONS
 from dimos_policy.store.records import Record
 

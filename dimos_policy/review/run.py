@@ -11,14 +11,12 @@ from pydantic import ValidationError
 
 from dimos_policy.errors import Refused, invalid, unknown
 from dimos_policy.evaluations.cases.summary import describe_case_scenes, summarise_cases
-from dimos_policy.evaluations.policies.scenes import describe_scenes
-from dimos_policy.evaluations.policies.scoring import score_run
+from dimos_policy.evaluations.policies.scoring import describe_scenes, score_run
 from dimos_policy.review.wording import marks, scene_marks
 from dimos_policy.seeds import format_seeds
 from dimos_policy.store.artifact import Artifact, load_artifact
-from dimos_policy.store.differences import differences
 from dimos_policy.store.entries import PUBLISHED
-from dimos_policy.store.files import check_version, damaged_line, read_objects, read_rows
+from dimos_policy.store.files import check_version, damaged_line, differences, read_objects, read_rows
 from dimos_policy.store.journal import Entries
 from dimos_policy.store.records import ARTIFACT_FOLDER, EpisodeRow, RunRecord, RunScore, task_folder
 from dimos_policy.store.results import RESULTS_FILE, CaseResult, SuiteSummary, read_results
@@ -29,11 +27,7 @@ from dimos_policy.store.run_directory import (
     partial_of,
     read_run_record,
 )
-from dimos_policy.store.specification import (
-    MOST_TRIALS,
-    BenchmarkSpecification,
-    benchmark_specification,
-)
+from dimos_policy.store.specification import MOST_TRIALS, BenchmarkSpecification, benchmark_specification
 from dimos_policy.text import user_path
 from dimos_runtime import open_memory
 from dimos_runtime.client.trial import LOG_FILE, MEMORY_FILE, Logs

@@ -8,15 +8,14 @@ from functools import cache, partial
 from typing import Any, Literal
 
 from dimos_policy.episode.machine import refuse_unfit_machine
-from dimos_policy.episode.resimulate import play
 from dimos_policy.episode.runner import Episode
 from dimos_policy.episode.survey import DIGESTS, comparable
 from dimos_policy.episode.task import Task
-from dimos_policy.episode.world import open_world
+from dimos_policy.episode.world import open_world, play
 from dimos_policy.errors import InfrastructureError, Refused
 from dimos_policy.evaluations.policies.benchmark import Benchmark
 from dimos_policy.evaluations.policies.official import protocol_departures
-from dimos_policy.evaluations.policies.scenes import by_task
+from dimos_policy.evaluations.policies.scoring import by_task
 from dimos_policy.evaluations.policies.surveyed import survey_tasks
 from dimos_policy.evaluations.replay.drift import shorten
 from dimos_policy.evaluations.runner.services import Services, open_services

@@ -20,6 +20,17 @@ _Globs = Annotated[
 ]
 
 
+def _split(value: Any) -> Any:
+    items = [value] if isinstance(value, str | int) else value
+    if not isinstance(items, list | tuple):
+        return value
+    return [part.strip() for item in items for part in str(item).split(",") if part.strip()]
+
+
+Names = Annotated[tuple[str, ...], BeforeValidator(_split)]
+"""A JSON list, or text with commas between."""
+
+
 class AgentLimits(Settings):
     """For each exploration, or each attempt at a case."""
 

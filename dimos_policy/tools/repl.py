@@ -15,8 +15,7 @@ from dimos_policy.errors import InfrastructureError
 from dimos_policy.jobs.folders import swept_folder
 from dimos_policy.jobs.job import RETRIES
 from dimos_policy.jobs.template import Template
-from dimos_policy.tools.kernel import Kernel
-from dimos_policy.tools.output import MAX_CHARACTERS, CellOutput
+from dimos_policy.tools.kernel import MAX_CHARACTERS, CellOutput, Kernel
 from dimos_runtime.process.lifetime import remove_tree
 from dimos_runtime.wire.clock import awake
 from dimos_runtime.wire.errors import Closed, Malformed

@@ -16,7 +16,7 @@ from typing import Any
 import psutil
 
 import dimos_runtime
-from dimos_policy.agents.agent import TIME_IS_UP, Tool, ToolResult
+from dimos_policy.agents.agent import TIME_IS_UP, Deadline, Tool, ToolResult
 from dimos_policy.episode.machine import check_machine, check_room
 from dimos_policy.episode.sandbox import Sandbox
 from dimos_policy.episode.scratch import over_quota, scratch_bytes
@@ -24,8 +24,7 @@ from dimos_policy.errors import InfrastructureError, unknown
 from dimos_policy.jobs.folders import swept_folder
 from dimos_policy.jobs.template import Child, Template, read_output
 from dimos_policy.store.steps import Image
-from dimos_policy.tools.deadline import Deadline
-from dimos_policy.tools.output import MAX_CHARACTERS, MAX_IMAGES
+from dimos_policy.tools.kernel import MAX_CHARACTERS, MAX_IMAGES
 from dimos_policy.tools.repl import DEFAULT_CELL_TIMEOUT_S, MAX_CELL_TIMEOUT_S
 from dimos_runtime.guest import skill_command
 from dimos_runtime.process.lifetime import remove_tree

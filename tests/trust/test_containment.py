@@ -18,11 +18,11 @@ import pytest
 
 import dimos_policy
 import dimos_scorers
+from dimos_policy.agents.agent import Deadline
 from dimos_policy.cache import environment_python
 from dimos_policy.episode.sandbox import Sandbox
 from dimos_policy.episode.world import open_world
 from dimos_policy.jobs.template import Template
-from dimos_policy.tools.deadline import Deadline
 from dimos_policy.tools.shell import Shell
 from tests.support.command import GOOD_POLICY, PLUGINS
 from tests.support.episodes import body, play, task_of

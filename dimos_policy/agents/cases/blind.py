@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 from dimos_policy.agents.agent import Prompt, Tool
-from dimos_policy.agents.cases.case_agent import CaseEnvironment, Kind
-from dimos_policy.agents.cases.on_pi import PiOnCases
+from dimos_policy.agents.cases.case_agent import CaseEnvironment, Kind, PiOnCases
 from dimos_policy.store.steps import Content
 from dimos_runtime.memory.stream import Stream
 

@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Literal, Protocol
 
 from dimos_policy.agents.agent import Agent, Prompt, Tool
+from dimos_policy.agents.pi.agent import Pi
+from dimos_policy.errors import Refused
 from dimos_policy.store.steps import Content, Image
 from dimos_runtime.memory.stream import Stream
 
@@ -71,3 +73,10 @@ def equip(
     repl = env.python_exec()
     skills = env.skills().tools if env.kind == "Sim" else ()
     return Prompt(repl.guide, [*env.images(), *instruction]), [*repl.tools, *skills]
+
+
+class PiOnCases(Pi, CaseAgent):
+    def check_vision(self) -> None:
+        _, model = self._launch("")
+        if not model.sees_images:
+            raise Refused(f"The prompt holds images, which {self.model} cannot see. Choose another model.")

@@ -7,10 +7,9 @@ from pathlib import Path
 from typing import Any, Literal
 
 from dimos_policy.agents.agent import Prompt, Tool
-from dimos_policy.agents.cases.case_agent import CaseEnvironment, Kind, Toolset
-from dimos_policy.agents.cases.on_pi import PiOnCases
-from dimos_policy.agents.setting_types import Names
+from dimos_policy.agents.cases.case_agent import CaseEnvironment, Kind, PiOnCases, Toolset
 from dimos_policy.errors import Refused
+from dimos_policy.store.specification import Names
 from dimos_policy.store.steps import Content
 from dimos_policy.text import read_text, user_path
 

@@ -8,13 +8,12 @@ from typing import Any, ClassVar
 from urllib.parse import urlsplit
 
 from dimos_policy.agents.agent import AgentResult, Limits, Prompt, Tool
-from dimos_policy.agents.cases.case_agent import CaseEnvironment, Kind
-from dimos_policy.agents.cases.on_pi import PiOnCases
+from dimos_policy.agents.cases.case_agent import CaseEnvironment, Kind, PiOnCases
 from dimos_policy.agents.mcp.client import remote_tools
 from dimos_policy.agents.mcp.server import check_mcp, serve_tools
-from dimos_policy.agents.setting_types import Names
 from dimos_policy.episode.source import locate
 from dimos_policy.errors import Refused
+from dimos_policy.store.specification import Names
 from dimos_policy.store.steps import Content
 
 

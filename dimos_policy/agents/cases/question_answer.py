@@ -10,9 +10,8 @@ import numpy as np
 from pydantic import Field
 
 from dimos_policy.agents.agent import Prompt, Tool
-from dimos_policy.agents.cases.case_agent import CaseEnvironment, Kind
+from dimos_policy.agents.cases.case_agent import CaseEnvironment, Kind, PiOnCases
 from dimos_policy.agents.cases.encoding import agent_encode
-from dimos_policy.agents.cases.on_pi import PiOnCases
 from dimos_policy.episode.source import Source, locate
 from dimos_policy.errors import Refused
 from dimos_policy.importing import load_attribute

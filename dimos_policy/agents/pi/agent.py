@@ -14,10 +14,18 @@ from pydantic import Field
 
 from dimos_policy.agents.agent import Agent, AgentResult, Limits, Prompt, Tool
 from dimos_policy.agents.pi import context
-from dimos_policy.agents.pi.catalogue import APIS, THINKING_LEVELS, Model, key_variable, models
 from dimos_policy.agents.pi.conversation import Conversation, Stop
 from dimos_policy.agents.pi.failures import PERMANENT, Failure
-from dimos_policy.agents.pi.installation import PI_VERSION, find_node, find_pi
+from dimos_policy.agents.pi.installation import (
+    APIS,
+    PI_VERSION,
+    THINKING_LEVELS,
+    Model,
+    find_node,
+    find_pi,
+    key_variable,
+    models,
+)
 from dimos_policy.agents.pi.process import KEY_VARIABLE, Launch, PiEnded, records, running
 from dimos_policy.agents.pi.redaction import Redactor
 from dimos_policy.errors import Refused, unknown

@@ -8,7 +8,7 @@ import PIL.Image
 import PIL.ImageOps
 
 from dimos_policy.agents.agent import Prompt
-from dimos_policy.agents.pi.catalogue import Model
+from dimos_policy.agents.pi.installation import Model
 from dimos_policy.store.steps import Content, Image, Step
 
 # What Pi shrinks a tool's images to. It leaves the prompt's alone. Base64 takes a third more.

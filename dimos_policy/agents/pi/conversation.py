@@ -2,15 +2,15 @@
 
 import base64
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from datetime import UTC, datetime
 from typing import Any
 
 from dimos_policy.agents.agent import Limits, Prompt, StopReason, Tool
 from dimos_policy.agents.pi import context, replies
-from dimos_policy.agents.pi.catalogue import Model
 from dimos_policy.agents.pi.failures import RETRIES, Failure, read_failure
+from dimos_policy.agents.pi.installation import Model
 from dimos_policy.agents.pi.redaction import Redactor
-from dimos_policy.agents.pi.traffic import Traffic
 from dimos_policy.store.steps import Content, Image, Step, Usage
 from dimos_runtime.wire.clock import awake
 
@@ -21,6 +21,36 @@ _VOID = "it completed a reply with no output and no tokens"
 _LONGEST_ERROR = 2000
 _CHANCES = 3
 """How often in a row a model that has tools is asked to go on after a lapse."""
+
+
+class Traffic:
+    """Headers are never sent here, and an echo of the key is removed from the bodies."""
+
+    def __init__(self, keep: Callable[[Mapping[str, Any]], None] | None, redactor: Redactor) -> None:
+        self._keep, self._redactor = keep, redactor
+        self._open: dict[int, dict[str, Any]] = {}
+
+    def record(self, event: Mapping[str, Any]) -> None:
+        if "request" in event:
+            self._open[event["id"]] = {
+                "timestamp": datetime.now(UTC).isoformat(),
+                "url": event["url"],
+                "request": event["request"],
+                "status": None,
+                "response": [],
+            }
+        elif exchange := self._open.get(event["id"]):
+            exchange["status"] = event.get("status", exchange["status"])
+            exchange["response"].append(event.get("text", ""))
+
+    def flush(self) -> None:
+        """Hands on every exchange so far, one that was cut short included."""
+        exchanges, self._open = self._open, {}
+        for exchange in exchanges.values():
+            # The key may straddle two chunks, so it is looked for in the whole.
+            whole = exchange | {"response": "".join(exchange["response"])}
+            if self._keep is not None:
+                self._keep(self._redactor.value(whole))
 
 
 class Stop(Exception):

@@ -10,8 +10,7 @@ from statistics import fmean
 from typing import Any
 
 from dimos_policy.builtin.space.evaluator import package_versions, run_space
-from dimos_policy.builtin.space.questions import QuestionFile
-from dimos_policy.builtin.space.release import COMMIT, GROUP_ROWS, IMAGE_TASKS
+from dimos_policy.builtin.space.release import COMMIT, GROUP_ROWS, IMAGE_TASKS, QuestionFile
 from dimos_policy.errors import InfrastructureError, Refused
 from dimos_policy.evaluations.adapters.adapter import BenchmarkItem, BenchmarkReply, FetchingAdapter
 from dimos_policy.evaluations.cases.case import EvalCase

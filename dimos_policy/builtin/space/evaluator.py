@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from dimos_policy.builtin.space import bridge
-from dimos_policy.builtin.space.questions import DATA_PREFIX
+from dimos_policy.builtin.space.release import DATA_PREFIX
 from dimos_policy.errors import InfrastructureError, Refused
 from dimos_policy.evaluations.adapters.adapter import BenchmarkReply
 from dimos_policy.jobs.environment import trusted_environment

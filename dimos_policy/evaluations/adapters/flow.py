@@ -20,16 +20,19 @@ from dimos_policy.evaluations.adapters.adapter import (
     BenchmarkReply,
     FetchingAdapter,
 )
-from dimos_policy.evaluations.adapters.records import (
+from dimos_policy.evaluations.adapters.revision import own_revision
+from dimos_policy.evaluations.adapters.sampling import (
     BENCHMARK_FOLDER,
     MANIFEST_FILE,
     RECORD_FILE,
+    SEEDS,
     Manifest,
     Question,
     QuestionRecord,
+    draw_seed,
+    group_of,
+    sample_rows,
 )
-from dimos_policy.evaluations.adapters.revision import own_revision
-from dimos_policy.evaluations.adapters.sampling import SEEDS, draw_seed, group_of, sample_rows
 from dimos_policy.evaluations.cases.case import EvalCase, Suite, question_digest
 from dimos_policy.evaluations.cases.flow import CaseFlow
 from dimos_policy.evaluations.cases.prepared import prepare

@@ -18,6 +18,7 @@ from dimos_policy.agents.agent import (
     TIME_IS_UP,
     Agent,
     AgentResult,
+    Deadline,
     Limits,
     Prompt,
     Tool,
@@ -36,7 +37,6 @@ from dimos_policy.explore.session import OutOfTime, SessionLog
 from dimos_policy.jobs.job import CodeChanged
 from dimos_policy.store.results import CaseResult, CaseStatus, case_folder
 from dimos_policy.store.run_directory import RunDirectory
-from dimos_policy.tools.deadline import Deadline
 from dimos_runtime.client.trial import MEMORY_FILE
 from dimos_runtime.memory.reader import open_memory
 from dimos_runtime.wire.clock import awake

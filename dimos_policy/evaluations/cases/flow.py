@@ -13,7 +13,6 @@ from typing import Any
 from pydantic import Field
 
 from dimos_policy.agents.agent import Agent, Limits
-from dimos_policy.agents.setting_types import Names
 from dimos_policy.errors import InfrastructureError, Refused, unknown
 from dimos_policy.evaluations.cases.attempt import Cancelled, attempt_case
 from dimos_policy.evaluations.cases.case import EvalCase, Suite
@@ -21,17 +20,16 @@ from dimos_policy.evaluations.cases.code_digest import code_digest
 from dimos_policy.evaluations.cases.prepared import Prepared, prepare
 from dimos_policy.evaluations.cases.summary import describe_case_scenes, summarise_cases
 from dimos_policy.evaluations.runner.flow import AgentFlow
-from dimos_policy.evaluations.runner.services import Services
+from dimos_policy.evaluations.runner.services import Services, run_in_threads
 from dimos_policy.evaluations.runner.settings import RunSettings, describe_agent
 from dimos_policy.evaluations.runner.target import Target, read_settings
-from dimos_policy.evaluations.runner.threads import run_in_threads
 from dimos_policy.explore.session import spend
 from dimos_policy.store.entries import ATTEMPTS, CASE
 from dimos_policy.store.files import dump_record, sha256
 from dimos_policy.store.records import Settings
 from dimos_policy.store.results import RESULTS_FILE, SUMMARY_FILE, CaseResult, case_folder
 from dimos_policy.store.run_directory import LOG_FILE, RunDirectory
-from dimos_policy.store.specification import AgentLimits, Specification
+from dimos_policy.store.specification import AgentLimits, Names, Specification
 
 _ATTEMPTS_FOLDER = "attempts"
 

@@ -8,20 +8,18 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from dimos_policy.agents.agent import Deadline
 from dimos_policy.agents.cases.case_agent import Kind, Toolset
 from dimos_policy.episode.sandbox import Sandbox
 from dimos_policy.episode.stage import open_stage
 from dimos_policy.episode.world import Verdict
 from dimos_policy.evaluations.cases import guides
 from dimos_policy.evaluations.cases.environments import Sim
-from dimos_policy.evaluations.cases.images import read_image
-from dimos_policy.evaluations.cases.live import LiveRobot, Reply
-from dimos_policy.evaluations.cases.prepared import Prepared
-from dimos_policy.evaluations.cases.skills import method_tools, modules_task, skill_tools
+from dimos_policy.evaluations.cases.live import LiveRobot, Reply, method_tools, modules_task, skill_tools
+from dimos_policy.evaluations.cases.prepared import Prepared, read_image
 from dimos_policy.jobs.folders import swept_folder
 from dimos_policy.store.action_log import ACTION_LOG
 from dimos_policy.store.steps import Image
-from dimos_policy.tools.deadline import Deadline
 from dimos_policy.tools.repl import Repl
 from dimos_policy.tools.shell import Shell
 from dimos_runtime.client.trial import MEMORY_FILE

@@ -1,6 +1,7 @@
 """Cases whose environments have been looked over, and found fit for the agent."""
 
 import dataclasses
+import io
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -14,9 +15,8 @@ from dimos_policy.episode.world import open_world
 from dimos_policy.errors import Refused, unknown
 from dimos_policy.evaluations.cases.case import EvalCase, Suite
 from dimos_policy.evaluations.cases.environments import Dataset, ImageFile, Sim
-from dimos_policy.evaluations.cases.images import read_image
+from dimos_policy.evaluations.cases.live import modules_task, skill_names
 from dimos_policy.evaluations.cases.recording import FrozenRecording, Span, freeze_recording, time_span
-from dimos_policy.evaluations.cases.skills import modules_task, skill_names
 from dimos_policy.evaluations.policies.benchmark import make_task, task_names
 from dimos_policy.evaluations.policies.surveyed import Surveyed, survey_tasks
 from dimos_policy.evaluations.runner.services import Services
@@ -24,7 +24,10 @@ from dimos_policy.jobs.folders import swept_folder
 from dimos_policy.jobs.job import Job, JobResult
 from dimos_policy.jobs.ledger import Ledger
 from dimos_policy.store.files import sha256
+from dimos_policy.store.steps import Image
 from dimos_policy.text import user_path
+
+_MAX_IMAGE_BYTES = 20 << 20
 
 
 @dataclass(frozen=True)
@@ -142,3 +145,20 @@ def _check_position(
 def _reading_names(task: Task, seed: int) -> JobResult[list[str]]:
     with open_world(task, seed) as world:
         return JobResult(list(world.ask("sense")[2]))
+
+
+def read_image(path: Path, field: str) -> Image:
+    import PIL.Image
+
+    try:
+        if path.stat().st_size > _MAX_IMAGE_BYTES:
+            raise Refused(f"{field}: {path} is over {_MAX_IMAGE_BYTES >> 20} MiB. Scale it down.")
+        data = path.read_bytes()
+    except OSError as error:
+        raise Refused(f"{field}: {path} cannot be read: {error.strerror}.") from None
+    try:
+        with PIL.Image.open(io.BytesIO(data), formats=["PNG", "JPEG", "GIF", "WEBP"]) as image:
+            image.load()
+            return Image(data=data, media_type=f"image/{str(image.format).lower().replace('mpo', 'jpeg')}")
+    except (OSError, ValueError, SyntaxError, PIL.Image.DecompressionBombError):
+        raise Refused(f"{field}: {path} is not a whole PNG, JPEG, GIF or WebP image. Convert it.") from None

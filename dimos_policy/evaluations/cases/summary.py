@@ -9,7 +9,7 @@ from typing import Any
 from dimos_policy.episode.world import Verdict
 from dimos_policy.evaluations.cases.case import question_digest
 from dimos_policy.evaluations.cases.prepared import Prepared
-from dimos_policy.evaluations.policies.scenes import Seeds
+from dimos_policy.evaluations.policies.scoring import Seeds
 from dimos_policy.stats import clustered_wilson
 from dimos_policy.store.files import sha256
 from dimos_policy.store.results import CaseResult, SuiteSummary

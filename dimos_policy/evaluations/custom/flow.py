@@ -10,7 +10,7 @@ from dimos_policy.errors import InfrastructureError, Refused, invalid
 from dimos_policy.evaluations.cases.code_digest import code_digest
 from dimos_policy.evaluations.custom.evaluation import Evaluation, EvaluationContext, EvaluationReport
 from dimos_policy.evaluations.custom.runtime import FreeRuntime
-from dimos_policy.evaluations.policies.scenes import describe_executions
+from dimos_policy.evaluations.policies.scoring import describe_executions
 from dimos_policy.evaluations.runner.flow import AgentFlow
 from dimos_policy.evaluations.runner.services import Services
 from dimos_policy.evaluations.runner.settings import describe_agent

@@ -12,6 +12,7 @@ import threading
 import traceback
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 from dimos_policy.agents.agent import Agent, Limits
 from dimos_policy.episode.runner import Episode, keep_files, render_snapshots, trial_outcome
@@ -24,14 +25,12 @@ from dimos_policy.evaluations.custom.evaluation import (
     PolicyArtifact,
     PolicyExecution,
 )
-from dimos_policy.evaluations.custom.unrendered import UnrenderedTrial
 from dimos_policy.evaluations.policies.benchmark import Benchmark, make_task, select_tasks
 from dimos_policy.evaluations.policies.surveyed import survey_tasks
 from dimos_policy.evaluations.runner.services import Services
 from dimos_policy.evaluations.runner.settings import describe_agent
 from dimos_policy.explore.assignment import Assignment
-from dimos_policy.explore.budget import TrialBudget
-from dimos_policy.explore.exploration import explore
+from dimos_policy.explore.exploration import TrialBudget, explore
 from dimos_policy.jobs.job import Finished
 from dimos_policy.store.artifact import SOURCE, Artifact, load_artifact
 from dimos_policy.store.entries import EXECUTION, EXECUTION_NUMBER, EXPLORATION_DIGEST
@@ -39,10 +38,29 @@ from dimos_policy.store.files import sha256
 from dimos_policy.store.records import ARTIFACT_FOLDER, EpisodeRow, task_folder
 from dimos_policy.store.run_directory import RunDirectory
 from dimos_policy.store.specification import MAX_TRIALS, AgentLimits
-from dimos_runtime import TrialRun
+from dimos_runtime import Frame, TrialRun
 from dimos_runtime.client.trial import LOG_FILE, MEMORY_FILE
 
 _NO_BENCHMARK = Benchmark(name="none", world="dimos_scorers.worlds.empty:Empty", tasks=["exploration"])
+
+
+class UnrenderedTrial(TrialRun):
+    """`render` writes its snapshots into its folder, once."""
+
+    render: Callable[[], object] = staticmethod(lambda: None)
+
+    def snapshots(self, camera: str) -> dict[int, Frame]:
+        self.render()
+        return super().snapshots(camera)
+
+    def _views(self, tick: int) -> dict[str, Frame]:
+        self.render()
+        return super()._views(tick)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy cannot reach the run's workers."""
+        self.render()
+        return TrialRun, (self.run_id, self.outcome, self.artifacts, self.log_path, self.memory_path)
 
 
 class FreeRuntime:

@@ -2,6 +2,7 @@
 
 import fnmatch
 import inspect
+import json
 import os
 import re
 import sys
@@ -10,10 +11,14 @@ from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from pydantic import ValidationError
+
 from dimos_policy.episode.source import Source, locate
 from dimos_policy.episode.task import Task, interpreter
-from dimos_policy.errors import Refused, unknown
+from dimos_policy.errors import Refused, invalid, unknown
+from dimos_policy.evaluations.runner.target import Target
 from dimos_policy.seeds import parse_seeds
+from dimos_policy.store.specification import PolicyConfig
 from dimos_policy.text import user_path
 
 _TASK_NAME = re.compile(r"\w[\w .+=@-]*(/\w[\w .+=@-]*)*")
@@ -147,3 +152,18 @@ def _calling_file() -> Path | None:
         frame = frame.f_back
     file = frame and frame.f_globals.get("__file__")
     return Path(file).resolve() if file else None
+
+
+def read_config(target: Target[Benchmark]) -> PolicyConfig:
+    """With the benchmark's own seeds, unless others are given."""
+    try:
+        json.dumps(target.config, allow_nan=False, default=str)
+    except ValueError:
+        raise Refused(
+            f"{target.source}: a value is infinite or not a number, and cannot be recorded. Give a finite one."
+        ) from None
+    defaults = {"debug_seeds": target.subject.debug_seeds, "heldout_seeds": target.subject.heldout_seeds}
+    try:
+        return PolicyConfig.model_validate({**defaults, **target.config})
+    except ValidationError as error:
+        raise invalid(target.source, error) from None

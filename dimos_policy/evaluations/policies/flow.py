@@ -5,12 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from dimos_policy.agents.agent import Agent, Limits
-from dimos_policy.episode.resimulate import first_look
 from dimos_policy.episode.run import clock_departures
 from dimos_policy.episode.runner import Episode, write_episodes
+from dimos_policy.episode.world import first_look
 from dimos_policy.errors import Refused
-from dimos_policy.evaluations.policies.benchmark import Benchmark, make_task, select_tasks
-from dimos_policy.evaluations.policies.config import read_config
+from dimos_policy.evaluations.policies.benchmark import Benchmark, make_task, read_config, select_tasks
 from dimos_policy.evaluations.policies.official import protocol_departures
 from dimos_policy.evaluations.policies.scoring import (
     describe_conditions,
@@ -20,13 +19,11 @@ from dimos_policy.evaluations.policies.scoring import (
 )
 from dimos_policy.evaluations.policies.surveyed import Surveyed, survey_tasks
 from dimos_policy.evaluations.runner.flow import AgentFlow
-from dimos_policy.evaluations.runner.services import Services
+from dimos_policy.evaluations.runner.services import Services, run_in_threads
 from dimos_policy.evaluations.runner.settings import RunSettings, describe_agent
 from dimos_policy.evaluations.runner.target import Target
-from dimos_policy.evaluations.runner.threads import run_in_threads
-from dimos_policy.explore.assignment import Assignment, trial_departures
+from dimos_policy.explore.assignment import Assignment, describe_world, trial_departures
 from dimos_policy.explore.exploration import explore, finished_exploration
-from dimos_policy.explore.prompt import describe_world
 from dimos_policy.explore.trials import DebugTrials
 from dimos_policy.jobs.job import Job
 from dimos_policy.store.artifact import load_artifact

@@ -6,8 +6,7 @@ from pathlib import Path
 
 from dimos_policy.episode.machine import refuse_unfit_machine
 from dimos_policy.errors import Refused
-from dimos_policy.evaluations.policies.benchmark import Benchmark, make_task, select_tasks
-from dimos_policy.evaluations.policies.config import read_config
+from dimos_policy.evaluations.policies.benchmark import Benchmark, make_task, read_config, select_tasks
 from dimos_policy.evaluations.policies.surveyed import Surveyed, survey_tasks
 from dimos_policy.evaluations.runner.services import Services, open_services
 from dimos_policy.evaluations.runner.settings import RunSettings

@@ -14,8 +14,7 @@ from dimos_policy.episode.stage import open_stage
 from dimos_policy.episode.survey import survey
 from dimos_policy.episode.task import Task
 from dimos_policy.errors import InfrastructureError
-from dimos_policy.evaluations.policies.benchmark import Benchmark, make_task, select_tasks
-from dimos_policy.evaluations.policies.config import read_config
+from dimos_policy.evaluations.policies.benchmark import Benchmark, make_task, read_config, select_tasks
 from dimos_policy.evaluations.runner.services import open_services
 from dimos_policy.evaluations.runner.settings import RunSettings
 from dimos_policy.evaluations.runner.target import Target

@@ -2,16 +2,16 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import groupby
 from operator import attrgetter
 from statistics import fmean, stdev
 from typing import Any
 
-from dimos_policy.evaluations.policies.scenes import describe_scenes, first_seeds
 from dimos_policy.evaluations.policies.surveyed import Surveyed
 from dimos_policy.evaluations.runner.settings import RunSettings
 from dimos_policy.stats import Group, clustered_wilson, even_size, repeated_wilson, stratified_wilson, wilson
+from dimos_policy.store.files import sha256
 from dimos_policy.store.records import (
     AGENT_MARKS,
     EpisodeRow,
@@ -22,6 +22,11 @@ from dimos_policy.store.records import (
     TaskScore,
 )
 from dimos_policy.store.run_directory import LOG_FILE
+
+Seeds = dict[str, tuple[int, ...]]
+"""By task."""
+
+_NO_STATE = sha256(b"")
 
 
 def score_run(rows: Sequence[EpisodeRow], planned: Mapping[str, int]) -> RunScore:
@@ -166,3 +171,35 @@ def common_agent(agents: Sequence[dict[str, Any] | None]) -> dict[str, Any] | No
     known = [each for each in distinct if each]
     marks = {mark: True for mark in AGENT_MARKS if any(each.get(mark) for each in known)}
     return {"name": "several", "agents": known, **marks}
+
+
+def first_seeds(rows: Sequence[EpisodeRow]) -> dict[tuple[str, int], int]:
+    """For each task and seed, the lowest seed that gives the same scene. One that never ran stands alone."""
+    digests = {(row.task, row.seed): row.initial_state_sha256 for row in rows if row.initial_state_sha256}
+    first: dict[tuple[str, str | int], int] = {}
+    return {
+        (task, seed): first.setdefault((task, digests.get((task, seed), seed)), seed)
+        for task, seed in sorted({(row.task, row.seed) for row in rows})
+    }
+
+
+def describe_scenes(rows: Iterable[EpisodeRow]) -> dict[str, Seeds]:
+    """The `solved_at_start` and `repeated_scenes` of a run."""
+    scored = [row for row in rows if row.phase != "debug"]
+    repeated = (key for key, first in first_seeds(scored).items() if key[1] != first)
+    return {
+        "solved_at_start": by_task((row.task, row.seed) for row in scored if row.solved_at_start),
+        "repeated_scenes": by_task(repeated),
+    }
+
+
+def describe_executions(rows: Iterable[EpisodeRow]) -> dict[str, Seeds]:
+    """The same, of a free-form run. An execution with no benchmark has no scene that we can see."""
+    return describe_scenes(row for row in rows if row.initial_state_sha256 != _NO_STATE)
+
+
+def by_task(scenes: Iterable[tuple[str, int]]) -> Seeds:
+    seeds: dict[str, list[int]] = {}
+    for task, seed in sorted(set(scenes)):
+        seeds.setdefault(task, []).append(seed)
+    return {task: tuple(each) for task, each in seeds.items()}

@@ -6,7 +6,7 @@ from dataclasses import asdict
 from typing import Any
 
 from dimos_policy.errors import Refused
-from dimos_policy.evaluations.policies.scenes import first_seeds
+from dimos_policy.evaluations.policies.scoring import first_seeds
 from dimos_policy.review.export import FORMATS, export_table, summary_items
 from dimos_policy.review.page.causes import SOLVED_CAUSE, call_failed, cause, episode_log, error_line
 from dimos_policy.review.page.timeline import Timeline, clip

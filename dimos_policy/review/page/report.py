@@ -1,6 +1,14 @@
-"""`report.html`, written at the end of every run and by `report`."""
+"""`report.html`, written at the end of every run and by `report`.
 
+A run's text enters the page only as JSON, and the page's script makes only text nodes of that.
+"""
+
+import base64
+import hashlib
+import html
+import json
 from collections.abc import Sequence
+from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +18,6 @@ from dimos_policy.evaluations.runner.services import Services, open_services
 from dimos_policy.evaluations.runner.settings import RunSettings
 from dimos_policy.progress import Progress
 from dimos_policy.review.page.contents import contents
-from dimos_policy.review.page.html import videos_in, write_page
 from dimos_policy.review.page.videos import Shot, default_shots, render_videos, requested_shots
 from dimos_policy.review.run import Run, load_run
 from dimos_policy.review.wording import REPORT_FILE
@@ -18,6 +25,9 @@ from dimos_policy.review.worlds import remember_benchmark, run_tasks
 from dimos_policy.store.files import write_files
 from dimos_policy.store.run_directory import RUN_FILE
 from dimos_policy.text import user_path
+
+_DATA_OPENS, _DATA_CLOSES = '<script type="application/json" id="data">', "</script>"
+_MAX_PAGE_BYTES = 512 << 20
 
 
 def add_report(run: Path, benchmark: Benchmark | None, services: Services) -> None:
@@ -110,3 +120,42 @@ def _make_videos(
     for problem in problems:
         services.progress(problem)
     return dict(sorted(videos.items())), problems
+
+
+def write_page(contents: dict[str, Any]) -> bytes:
+    style, script = (files(__package__).joinpath(name).read_text("utf-8") for name in ("page.css", "page.js"))
+    data = json.dumps(contents, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
+    own = f"style-src {_hash(style)}; script-src {_hash(script)}"
+    allowed = f"default-src 'none'; img-src data:; media-src data:; {own}"
+    return f"""<!doctype html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy" content="{allowed}; base-uri 'none'; form-action 'none'">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<link rel="icon" href="data:,">
+<title>{html.escape(contents["title"])}: dimos-policy report</title>
+<style>{style}</style>
+</head>
+<body>
+<noscript><pre>{html.escape(contents["exports"]["markdown"])}</pre></noscript>
+{_DATA_OPENS}{data}{_DATA_CLOSES}
+<script>{script}</script>
+</body>
+</html>
+""".encode("utf-8", "replace")
+
+
+def videos_in(page: Path) -> dict[str, dict[str, Any]]:
+    """Those of an earlier page, by the episode's folder. One that is missing or damaged has none."""
+    try:
+        if not page.is_file() or page.stat().st_size > _MAX_PAGE_BYTES:
+            return {}
+        data = json.loads(page.read_text("utf-8").partition(_DATA_OPENS)[2].partition(_DATA_CLOSES)[0])
+        return {folder: {**video, "asked": int(video["asked"])} for folder, video in data["videos"].items()}
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError, OverflowError):
+        return {}
+
+
+def _hash(source: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"

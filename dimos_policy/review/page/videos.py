@@ -8,9 +8,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from dimos_policy.episode.resimulate import play
 from dimos_policy.episode.task import Task
-from dimos_policy.episode.world import open_world
+from dimos_policy.episode.world import open_world, play
 from dimos_policy.errors import Refused, unknown
 from dimos_policy.evaluations.runner.services import Services
 from dimos_policy.jobs.job import Job, JobResult

@@ -1,10 +1,12 @@
-"""Shutting a fresh process in, before any agent-written code runs in it."""
+"""Shutting a fresh process in before any agent-written code runs in it, and telling that code what was denied."""
 
 import contextlib
 import ctypes
+import errno
 import fcntl
 import os
 import resource
+import socket
 import struct
 import sys
 import tempfile
@@ -24,6 +26,7 @@ _PR_SET_NO_NEW_PRIVS = 38
 _CAPABILITY_VERSION = 0x20080522
 
 _libc = ctypes.CDLL(None, use_errno=True)
+_MAX_CAUSES = 20
 
 
 class Confinement:
@@ -111,3 +114,27 @@ def _drop_privileges() -> None:
     header = ctypes.create_string_buffer(struct.pack("=Ii", _CAPABILITY_VERSION, 0))
     if _libc.prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) or _libc.capset(header, bytes(24)):
         raise OSError(ctypes.get_errno(), f"Dropping privileges: {os.strerror(ctypes.get_errno())}")
+
+
+def explain_denial(error: BaseException | None) -> str | None:
+    """What the sandbox denied, if that led to `error`. Libraries wrap errors, so their causes count too."""
+    pending = [error]
+    for _ in range(_MAX_CAUSES):
+        match cause := pending.pop(0) if pending else None:
+            case socket.gaierror() | socket.herror():
+                return "The sandbox denied this: there is no network."
+            case PermissionError(errno=errno.EACCES):
+                return (
+                    f"The sandbox denied access to {cause.filename or 'a file'!s:.200}. Code may read Python and its "
+                    "packages, but not simulators or plugins, and may write only in its working folder."
+                )
+            case PermissionError(errno=errno.EPERM):
+                return (
+                    "The sandbox denied this. Code may not open a socket, start or signal a process, or change "
+                    "a file's mode, times or links. Threads work."
+                )
+            case BaseExceptionGroup():
+                pending += cause.exceptions
+            case BaseException():
+                pending.append(cause.__cause__ or cause.__context__)
+    return None

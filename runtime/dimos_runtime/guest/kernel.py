@@ -9,8 +9,7 @@ import ipykernel.iostream
 from ipykernel.kernelapp import IPKernelApp
 from traitlets.config import Config
 
-from dimos_runtime.guest.confinement import Confinement
-from dimos_runtime.guest.denials import explain_denial
+from dimos_runtime.guest.confinement import Confinement, explain_denial
 from dimos_runtime.guest.display import PipedSession
 from dimos_runtime.process.loading import load
 from dimos_runtime.wire.channel import Channel

@@ -15,8 +15,7 @@ from typing import Any
 from dimos_runtime.client.app import Dimos
 from dimos_runtime.client.connection import Connection
 from dimos_runtime.guest import results
-from dimos_runtime.guest.confinement import Confinement
-from dimos_runtime.guest.denials import explain_denial
+from dimos_runtime.guest.confinement import Confinement, explain_denial
 from dimos_runtime.wire.channel import Channel
 
 TICK_DELIMITER = "\x1e"

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import dimos_runtime
-from dimos_runtime.client.records import Records
+from dimos_runtime.client.connection import Records
 
 stock: Callable[[str], Any] = vars(dimos_runtime)["__getattr__"]
 """The stock skills' own class of a name."""

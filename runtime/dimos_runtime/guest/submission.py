@@ -6,7 +6,7 @@ from typing import Any
 
 import dimos_runtime
 from dimos_runtime.client.app import Dimos
-from dimos_runtime.client.records import Records
+from dimos_runtime.client.connection import Records
 from dimos_runtime.client.trial import TrialOutcome, TrialRun
 from dimos_runtime.guest import results, slicer
 from dimos_runtime.guest.host import Host

@@ -9,12 +9,10 @@ from typing import Any, NoReturn, cast
 
 import numpy as np
 
-from dimos_runtime.memory.embeddings import DEFAULT_HITS
 from dimos_runtime.memory.geometry import pose_tuple
-from dimos_runtime.memory.observation import Observation
-from dimos_runtime.memory.query import Filter, Query
+from dimos_runtime.memory.observation import Filter, Observation, Query
 from dimos_runtime.memory.schema import COLUMNS, IDENTIFIER
-from dimos_runtime.memory.table import Table
+from dimos_runtime.memory.table import DEFAULT_HITS, Table
 
 Source = Table | Callable[[], Iterable[Observation]]
 

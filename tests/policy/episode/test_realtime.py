@@ -6,10 +6,9 @@ import time
 
 import pytest
 
-from dimos_policy.episode.resimulate import play
 from dimos_policy.episode.run import run_episode
 from dimos_policy.episode.sandbox import Sandbox
-from dimos_policy.episode.world import open_world
+from dimos_policy.episode.world import open_world, play
 from dimos_policy.evaluations.policies.benchmark import make_task
 from dimos_policy.evaluations.target import resolve_benchmark
 from dimos_policy.jobs.template_cache import release_templates

@@ -7,9 +7,8 @@ import time
 
 import pytest
 
-from dimos_policy.evaluations.runner.services import open_services
+from dimos_policy.evaluations.runner.services import open_services, run_in_threads
 from dimos_policy.evaluations.runner.settings import RunSettings
-from dimos_policy.evaluations.runner.threads import run_in_threads
 from dimos_policy.progress import Progress
 from tests.support.command import GOOD_POLICY, REACH, cells, command, finish, record, rows, start
 

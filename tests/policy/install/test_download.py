@@ -7,9 +7,8 @@ from contextlib import contextmanager
 import pytest
 
 from dimos_policy import InfrastructureError, Refused
-from dimos_policy.install import download as downloading
-from dimos_policy.install.archive import check_unchanged, unpack
-from dimos_policy.install.download import download
+from dimos_policy.install import fetching
+from dimos_policy.install.fetching import check_unchanged, download, unpack
 from dimos_policy.progress import Progress
 from dimos_policy.store.files import sha256
 from tests.support.questions import file_server, tarball
@@ -20,7 +19,7 @@ DATA = random.Random(0).randbytes(3 * MIB)
 
 @pytest.fixture(autouse=True)
 def _no_pauses(monkeypatch):
-    monkeypatch.setattr(downloading, "_PAUSE_S", 0)
+    monkeypatch.setattr(fetching, "_PAUSE_S", 0)
     monkeypatch.setenv("no_proxy", "*")
 
 

@@ -12,7 +12,7 @@ from dimos_policy.agents.pi.installation import pi_dir
 from dimos_policy.builtin.space import evaluator
 from dimos_policy.builtin.space.adapter import read_scores
 from dimos_policy.evaluations.adapters.sampling import sample_rows
-from dimos_policy.install.checkout import read_checkout
+from dimos_policy.install.fetching import read_checkout
 from dimos_policy.install.space import Origin, space_adapter
 from dimos_policy.progress import Progress
 from dimos_policy.store.files import sha256

@@ -2,8 +2,7 @@
 
 import pytest
 
-from dimos_policy.cluster.bundle import MAX_BYTES
-from dimos_policy.cluster.transfer import Transfer
+from dimos_policy.cluster.transfer import MAX_BYTES, Transfer
 from dimos_policy.errors import Refused
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from dimos_policy.episode.log import MAX_SNAPSHOTS, episode_log, snapshot_ticks
+from dimos_policy.episode.run import MAX_SNAPSHOTS, episode_log, snapshot_ticks
 from dimos_runtime import Frame, TrialOutcome, TrialRun
 from dimos_runtime.memory.writer import MemoryWriter
 

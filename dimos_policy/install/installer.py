@@ -1,11 +1,23 @@
-"""One process at a time fills a folder of the cache."""
+"""What every installer shares: filling a folder of the cache, and telling `doctor` what is there."""
 
 import fcntl
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 from dimos_policy.errors import InfrastructureError
+
+
+@dataclass(frozen=True)
+class Finding:
+    name: str
+    ok: bool
+    detail: str
+    """What was found, or what is missing."""
+    needed_for: str
+    fix: str = ""
+    """The command or step that supplies it."""
 
 
 @contextmanager
