@@ -15,7 +15,7 @@ class Refused(Exception):
 
 
 class InfrastructureError(Exception):
-    """Our fault, a plugin's or a provider's, and never the policy's. The command exits 1."""
+    """Our fault, a plugin's or a provider's, and never the policy's. The command prints `message`, and exits 1."""
 
     def __init__(self, message: str, log: str = "") -> None:
         """`log` may hold privileged tracebacks. It goes to the run's log, and never to an agent."""

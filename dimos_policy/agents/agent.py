@@ -27,42 +27,59 @@ TIME_IS_UP = "The time for this session is up."
 
 @dataclass(frozen=True)
 class Prompt:
+    """What an agent is asked: the `system` prompt, and as `content` the user's message, in text and `Image`s."""
+
     system: str
     content: Sequence[Content]
 
 
 @dataclass(frozen=True)
 class ToolResult:
+    """What a tool call gives the model: `content`, in text and `Image`s, and whether the call failed (`is_error`)."""
+
     content: Sequence[Content]
     is_error: bool = False
 
 
 @dataclass(frozen=True)
 class Tool:
+    """A function that the agent offers to its model, such as `python_exec`.
+
+    Show the model its `name`, `description` and `parameters`, and pass the model's arguments to `call`.
+    """
+
     name: str
     description: str
     parameters: Mapping[str, Any]
     """A JSON schema of the arguments."""
     call: Callable[[Mapping[str, Any]], ToolResult]
-    """Blocks until done, within its own deadline. If it raises, the agent's run ends and re-raises."""
+    """Runs the tool on a dict of arguments, and blocks until it is done or its own deadline passes. A mistake of the
+    model's comes back as a result with `is_error`. If it raises, clean up and let the exception leave `Agent.run`."""
 
 
 @dataclass(frozen=True)
 class Limits:
+    """What one `Agent.run` may spend, and where it reports as it goes. The agent itself must keep to them.
+
+    Reporting is optional: what was not reported is taken from the `AgentResult`, and is lost in a crash.
+    """
+
     timeout_s: float
+    """Wall-clock seconds from the start of the call, tools included. Then stop with `"timeout"`."""
     max_turns: int
+    """Replies of the model, each with its tool calls. Then stop with `"max_turns"`."""
     max_cost_usd: float
+    """US dollars. Check before each model call, and stop with `"max_cost"`."""
     cancel: threading.Event = field(default_factory=threading.Event)
-    """Set from another thread to end the run at once."""
+    """Set from another thread when the run is interrupted. Stop at once, with `"cancelled"`."""
     on_step: Callable[[Step], None] = lambda step: None
-    """Told of each finished step, so that it survives a crash."""
+    """Call it with each finished step, so that the step survives a crash."""
     on_usage: Callable[[Usage], None] = lambda usage: None
-    """Told of each model call's usage as soon as it is known, before the call's tools run."""
+    """Call it with each model call's usage as soon as that is known, before the call's tools run."""
     on_exchange: Callable[[Mapping[str, Any]], None] | None = None
-    """If set, told of each request to the provider and its response, as they were sent, less any key."""
+    """If it is set, call it with each request to the provider and its response, as they were sent, less any key."""
     on_wait: Callable[[float, str], None] = lambda seconds, why: None
-    """Told before the agent waits for its provider, with a line for the user. Those seconds are added to
-    `timeout_s`."""
+    """Call it before waiting for the provider, with the seconds and a line for the user. They extend `timeout_s`."""
 
 
 def extending(limits: Limits, extend: Callable[[float], None]) -> Limits:
@@ -77,11 +94,15 @@ def extending(limits: Limits, extend: Callable[[float], None]) -> Limits:
 
 @dataclass(frozen=True)
 class AgentResult:
+    """What `Agent.run` returns: every step in order (`trajectory`), their total `usage`, and how it ended."""
+
     trajectory: Sequence[Step]
     answer: str
     """The agent's final answer, without its commentary on the way. It is what a grader reads."""
     usage: Usage
     stop_reason: StopReason
+    """`"answer"` if the model finished. A limit: `"max_turns"`, `"max_cost"`, `"timeout"` or `"cancelled"`. The model's
+    own failure: `"refusal"`, `"output_limit"` or `"malformed_reply"`. Or `"error"`, which fails the run."""
     error: str | None = None
     """With `stop_reason` "error": what the provider or the agent's process did wrong."""
     files: Mapping[str, bytes] = field(default_factory=dict)
@@ -104,30 +125,45 @@ class AgentResult:
 
 
 class Agent(Settings, ABC):
-    """An agent's fields are its settings, which a run records whole. They never hold a key."""
+    """A model and the loop that drives it. To add one, subclass this, set `name` and write `run`.
+
+    It knows nothing of robots or policies: it is given a prompt and tools. It is a frozen pydantic model, whose
+    fields are its settings. `--set KEY=VALUE` sets them and a run records them whole, so they never hold a key.
+    """
 
     name: ClassVar[str]
+    """What a run's record and its messages call it."""
 
     def check(self) -> None:
-        """Raise `Refused` if something is missing, before any work is done."""
+        """Called before any work. Raise `Refused` if something is missing, such as a key or a program."""
 
     def describe(self) -> dict[str, Any]:
-        """For the record: `name`, the settings, `version`, and `scripted` if no model makes the choices.
+        """The agent's entry in a run's record: by default, `name` and the settings. Add a `version` if it has one.
 
-        `external` marks an agent that we do not confine. It takes one run at a time.
+        Set `scripted` if no model makes the choices. Set `external` if we do not confine it; it then takes one run
+        at a time. Both are shown beside the score.
         """
         return {"name": self.name, **self.model_dump(mode="json")}
 
     def secret_names(self) -> tuple[str, ...]:
-        """The environment variables that no other process of a run may be given."""
+        """The environment variables that hold its keys. No other process of a run is given them."""
         return ()
 
     def close(self) -> None:
-        """No more runs follow. It may be called more than once."""
+        """Called when no more runs follow, perhaps more than once. Release what they shared."""
 
     @abstractmethod
     def run(self, prompt: Prompt, tools: Sequence[Tool], limits: Limits) -> AgentResult:
-        """Work until done or stopped. No process of the agent's is alive when this returns or raises."""
+        """Do one exploration or one case. Several may run at once on one instance, each on its own thread.
+
+        Args:
+            prompt: What to ask the model.
+            tools: All that the model may call. There may be none.
+            limits: When to stop, and where to report each step.
+
+        Returns:
+            What was said and spent. No process of the agent's may be alive when this returns or raises.
+        """
 
 
 @dataclass

@@ -21,6 +21,7 @@ _INSTRUCTION = (
 
 
 def room_count_case(seed: int) -> EvalCase:
+    """A case in the floor plan of `seed`: the agent drives through every room, and counts them."""
     world = Sim(_COUNTING, "count_rooms", seed, position="odometry")
     return EvalCase(f"plan-{seed}", _INSTRUCTION, world, count_and_coverage)
 

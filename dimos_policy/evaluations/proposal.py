@@ -40,20 +40,28 @@ __all__ = [
 ]
 
 DebugTrialSubmitter = Callable[[PolicyArtifact, int, Path], TrialRun]
+"""The type of `submit_debug_trial`, in `CodePolicyRuntime.explore`."""
 ProgressSink = Callable[[object], None]
+"""The type of `EvaluationContext.progress`."""
 
 
 class InlineNativeResult(Record):
+    """A report's `native_result`, given as a JSON `value`."""
+
     kind: Literal["inline"] = "inline"
     value: Any
 
 
 class ArtifactNativeResult(Record):
+    """A report's `native_result`, kept in the file `artifact`."""
+
     kind: Literal["artifact"] = "artifact"
     artifact: ArtifactReference
 
 
 class StatusProgress(Record):
+    """A progress event, which prints as its `message`. `channel` says who speaks, and is not shown."""
+
     kind: Literal["status"] = "status"
     channel: str
     message: str
@@ -63,6 +71,8 @@ class StatusProgress(Record):
 
 
 class CaseHeaderProgress(Record):
+    """A progress event, which prints a case's `case_id`, `source` and `question`. Its `progress` is not shown."""
+
     kind: Literal["case_header"] = "case_header"
     case_id: str
     source: str
@@ -74,5 +84,6 @@ class CaseHeaderProgress(Record):
 
 
 def emit_progress(sink: ProgressSink | None, event: object) -> None:
+    """Pass `event` to `sink`, unless that is None."""
     if sink is not None:
         sink(event)

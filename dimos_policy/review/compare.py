@@ -45,18 +45,28 @@ class Flip(Record):
 
 
 class Comparison(Difference):
+    """What `compare` returns. It prints as the command does, and has the fields of `--json`.
+
+    `a` and `b` give each run's path and marks. `test` and `ci_method` name the statistics that were used, and
+    `ci_estimates` says in words what the interval is for. `notes` holds caveats.
+    """
+
     schema_version: str = "1.0"
     a: Side
     b: Side
     paired: bool
+    """Whether the runs share seeds or cases, and are compared on those alone."""
     unit: Unit
+    """What the interval takes as drawn afresh: `"scene"`, `"exploration"`, `"case"` or `"group"`."""
     test: Literal["mcnemar_exact", "fisher_exact", "permutation"]
     ci_method: Literal["tango", "newcombe", "clustered"]
     ci_estimates: str
     tasks: dict[str, Difference]
+    """The counts, difference, interval and p-value of each task. Empty for suites."""
     flipped: tuple[Flip, ...]
+    """The `task` and `seed` of each scene or case on which the runs differ, and which of them `succeeded`."""
     unpaired_a: tuple[str, ...]
-    """What was left out of A."""
+    """What was left out of A, in words. `unpaired_b` is the same for B."""
     unpaired_b: tuple[str, ...]
     notes: tuple[str, ...]
 

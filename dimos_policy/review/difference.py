@@ -17,15 +17,17 @@ Unit = Literal["scene", "exploration", "case", "group"]
 
 class Difference(Record):
     successes_a: int
+    """Of the `episodes_a` that were compared. `successes_b` and `episodes_b` are the same for B."""
     episodes_a: int
     successes_b: int
     episodes_b: int
     difference: float
-    """B's rate minus A's. Each scene counts once, however many policies ran on it."""
+    """B's rate minus A's, from -1 to 1. Each scene counts once, however many policies ran on it."""
     ci95: tuple[float, float]
+    """The 95% interval of `difference`. `p_value` is two-sided, against no difference."""
     p_value: float
     only_a: int | None = None
-    """If paired: the scenes or cases on which A did better than B."""
+    """If paired: the scenes or cases on which A did better than B. `only_b` is the reverse."""
     only_b: int | None = None
 
 

@@ -42,20 +42,21 @@ _COUNTS = {"episodes", "successes", "success_rate", "timeouts", "policy_errors",
 
 @dataclass(frozen=True, repr=False)
 class Run:
-    """A run directory. Nothing here writes to it."""
+    """A finished run in the directory `path`, as `evaluate`, `replay` and `load_run` return it. It only reads."""
 
     path: Path
     record: RunRecord
-    """`run.json`."""
+    """`run.json`: the specification, status, protocol, versions and cost."""
     episodes: tuple[EpisodeRow, ...] = ()
-    """Debug trials included."""
+    """The rows of `episodes.jsonl`, debug trials included."""
     cases: tuple[CaseResult, ...] = ()
-    """Of a suite."""
+    """The result of each case, if this is a suite's run."""
     notes: tuple[str, ...] = ()
     """Where this release would report the same rows otherwise than `record` does, as with another interval."""
 
     @property
     def score(self) -> RunScore | None:
+        """`successes`, `episodes`, `success_rate` (0 to 1) and `ci95`, also in `tasks`. None with no benchmark."""
         return self.record.score
 
     @property
@@ -69,7 +70,13 @@ class Run:
         return [row.model_dump(exclude={"schema_version"}) for row in rows]
 
     def episode(self, task: str, seed: int, repeat: int = 0) -> EpisodeRow:
-        """On a debug seed, the last trial that ran on it."""
+        """One episode's row, with its `success`, `status`, `steps` and `error`. Raises `Refused` if there is none.
+
+        Args:
+            task: The task's name.
+            seed: A scored seed, or a debug seed, which gives the last trial that ran on it.
+            repeat: Which of the task's explorations, from 0.
+        """
         own = [row for row in self.episodes if row.task == task]
         if not own:
             raise unknown("task", task, dict.fromkeys(row.task for row in self.episodes))
@@ -84,15 +91,15 @@ class Run:
         )
 
     def open_memory(self, task: str, seed: int, repeat: int = 0) -> Memory:
-        """An episode's Memory2 recording, read-only."""
+        """The Memory2 recording, read-only, of the `episode` with this `task`, `seed` and `repeat`."""
         return open_memory(episode_file(self, self.episode(task, seed, repeat), MEMORY_FILE))
 
     def read_logs(self, task: str, seed: int, repeat: int = 0) -> Logs:
-        """An episode's prints, skill calls and ending, by tick."""
+        """The prints, skill calls and ending, by tick, of the `episode` with this `task`, `seed` and `repeat`."""
         return Logs(read_log(self, self.episode(task, seed, repeat)))
 
     def source(self, task: str, repeat: int = 0) -> str | None:
-        """The frozen `policy.py`. None if the agent froze nothing."""
+        """The text of the `policy.py` that exploration `repeat` of `task` froze. None if it froze nothing."""
         artifact = frozen_artifact(self, task, repeat)
         return None if artifact is None else artifact.source
 
@@ -102,7 +109,10 @@ class Run:
 
 
 def load_run(path: PathLike) -> Run:
-    """Raises `Refused`, naming the file, if the run is damaged or its totals are not those of its rows."""
+    """Open the run directory at `path`.
+
+    Raises `Refused`, naming the file, if the run is damaged or its totals are not those of its rows.
+    """
     run = read_run(find_run(path))
     check_rows(run)
     return replace(run, notes=check_totals(run))

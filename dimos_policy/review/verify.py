@@ -50,11 +50,18 @@ _HEADLINES = {
 
 
 class Verification(Record):
+    """What `verify` returns. It is true if the run holds, prints as the command does, and has the fields of `--json`.
+
+    `resimulated` counts the action logs that were simulated again, and `rerun` the policies that were run again.
+    `different_outcomes` counts the episodes that ended otherwise, and `different_bits` those that differ only in bits.
+    """
+
     schema_version: str = "1.1"
     verdict: Literal["identical", "same_outcomes", "different", "unreadable"]
     ok: bool = False
-    """For `identical` and `same_outcomes`."""
+    """Whether `verdict` is `identical` or `same_outcomes`."""
     first_difference: str | None = None
+    """The first thing that did not match or could not be read, in words."""
     resimulated: int = 0
     rerun: int = 0
     without_log: int = 0

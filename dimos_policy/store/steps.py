@@ -12,6 +12,8 @@ class _Stored(BaseModel):
 
 
 class Image(_Stored):
+    """A picture for a model: the bytes of an image file as `data`, and their `media_type`."""
+
     data: bytes
     media_type: str = "image/png"
 
@@ -20,9 +22,11 @@ Content = str | Image
 
 
 class Usage(_Stored):
+    """What model calls took: `prompt_tokens` in, `completion_tokens` out, and `cost_usd` in US dollars."""
+
     prompt_tokens: int = 0
-    """Cached tokens included."""
     cached_tokens: int = 0
+    """Those of `prompt_tokens` that the provider read from its cache."""
     completion_tokens: int = 0
     cost_usd: float = 0.0
 
@@ -33,6 +37,8 @@ class Usage(_Stored):
 
 
 class ToolCall(_Stored):
+    """A call of the tool `name` with `arguments`, under the model's `id`. `result` and `is_error` are its reply."""
+
     id: str
     name: str
     arguments: dict[str, Any]
@@ -41,7 +47,7 @@ class ToolCall(_Stored):
 
 
 class Step(_Stored):
-    """One reply of the model, with the results of the tools that it called."""
+    """One reply of the model: its `message`, `reasoning` and `usage`, and its tool `calls` with their results."""
 
     timestamp: str = Field(default_factory=lambda: datetime.now(UTC).isoformat())
     """ISO 8601."""

@@ -13,7 +13,7 @@ from dimos_runtime.wire.spec import WorldSpec
 
 @dataclass(frozen=True)
 class Score:
-    """How the task stands at this tick."""
+    """How the task stands at this tick. One tick of `success` wins the episode. `reward` is no part of the rate."""
 
     success: bool
     reward: float = 0.0
@@ -24,27 +24,32 @@ class Diverged(Exception):
 
 
 class World(ABC):
-    """A simulated task.
+    """A simulator with one task in it. To add one, subclass this, set `spec` and write the abstract methods.
 
     It is built as `World(task, **options)`, once, in a template process. Each episode is a fork of that
     process, so slow preparation belongs in `__init__`, and threads started there do not survive.
-    Raise `ValueError` from `__init__` to refuse a task or an option.
+    Raise `ValueError` from `__init__` to refuse a task or an option. Any later exception but `Diverged` is an
+    infrastructure error. What the privileged methods return never reaches a policy.
     """
 
     spec: WorldSpec
-    """Set by `__init__`. `reset` may replace it, to change the instruction or the provenance."""
+    """Set by `__init__`. `reset` may replace it, to change the instruction or the provenance.
+
+    An action has one number for each of `action_low` and `action_high`, its bounds. The agent reads `instruction` and
+    `notes`, so give units and frames there. Departures in `provenance` mark a score as off-protocol.
+    """
 
     @abstractmethod
     def reset(self, seed: int) -> None:
-        """Lay out the scene. The same seed gives the same scene; an invalid seed raises, never wraps."""
+        """Lay out the scene of `seed`. The same seed gives the same scene; an invalid seed raises, never wraps."""
 
     @abstractmethod
     def step(self, action: NDArray[np.float64]) -> None:
-        """Advance one control tick. The action is finite, of the right shape and within bounds."""
+        """Advance one tick, of `1 / spec.control_hz` seconds. `action` is finite, rightly shaped and in bounds."""
 
     @abstractmethod
     def sense(self) -> dict[str, NDArray[np.float64]]:
-        """What the policy may know: the readings that a real robot would have."""
+        """What the policy may know: the readings that a real robot would have, by name."""
 
     @abstractmethod
     def score(self) -> Score:
@@ -55,11 +60,11 @@ class World(ABC):
         """Privileged. The whole state, which is hashed to identify a scene and to check a re-simulation."""
 
     def render(self, camera: str) -> Frame:
-        """The view from one of `spec.cameras`. It must not change the state."""
+        """The view from `camera`, one of `spec.cameras`. It must not change the state."""
         raise NotImplementedError(f"{type(self).__name__} lists the camera {camera!r} but has no render().")
 
     def hold(self, last_action: NDArray[np.float64]) -> NDArray[np.float64]:
-        """The action that means "stay", given the last one applied (zeros before the first)."""
+        """The action that means "stay", given `last_action` (zeros before the first). By default, zeros."""
         return np.zeros_like(last_action)
 
     def facts(self) -> dict[str, Any]:

@@ -17,7 +17,7 @@ _PLAN_SIDE = 512
 
 @singledispatch
 def agent_encode(message: Any) -> list[Content]:
-    """A message as strings and images. `agent_encode.register(TYPE)` replaces it for one type."""
+    """A recorded `message` as text and `Image`s for a model. `agent_encode.register(TYPE)` replaces it for one type."""
     text = getattr(message, "data", None)
     text = text if isinstance(text, str) else repr(message)
     return [text if len(text) <= _MAX_TEXT else f"{text[:_MAX_TEXT]} [cut from {len(text):,} characters]"]

@@ -12,7 +12,10 @@ from dimos_policy.store.steps import Content, Usage
 
 @dataclass(frozen=True)
 class BenchmarkItem:
-    """One question. It has no place for an answer, so no case or record made from it can leak one."""
+    """One `question`: text, or a list of text and `Image`s. Its `id` names a folder, so it has no spaces.
+
+    It has no place for an answer, so no case or record made from it can leak one.
+    """
 
     id: str
     question: str | Sequence[Content]
@@ -28,13 +31,18 @@ class BenchmarkItem:
 
 @dataclass(frozen=True)
 class BenchmarkReply:
+    """The agent's reply to one item, with the `usage` that it took."""
+
     text: str
     """The agent's last message. It is empty if the question was lost to infrastructure."""
     usage: Usage
 
 
 class BenchmarkAdapter(ABC):
-    """A run calls `iter_items`, then `prepare`, then the rest and, once no agent is alive, `score`."""
+    """An outside question benchmark, with its own scorer. Set `name` and `revision`; write `iter_items` and `score`.
+
+    A run calls `iter_items`, then `prepare`, then the rest and, once no agent is alive, `score`.
+    """
 
     name: str
     revision: str
@@ -45,17 +53,18 @@ class BenchmarkAdapter(ABC):
         """Every item, always in the same order. The agent and the output have been checked by now."""
 
     def prepare(self, items: Sequence[BenchmarkItem]) -> None:  # noqa: B027
-        """Told of the sample, for work that is too slow to do for every item. It may raise `Refused`."""
+        """Told of the sampled `items`, for work that is too slow to do for every item. It may raise `Refused`."""
 
     def to_case(self, item: BenchmarkItem) -> EvalCase:
-        """What the agent is asked. The case keeps the item's id, and has no grader."""
+        """What the agent is asked: by default, the question word for word. It has the id of `item`, and no grader."""
         return EvalCase(item.id, item.question)
 
     @abstractmethod
     def score(self, replies: Mapping[str, BenchmarkReply], folder: Path) -> Mapping[str, tuple[float, Any]]:
-        """By item id: a score from 0 to 1, and the answer that was read from the reply, or None if none was.
+        """Score all `replies`, which are by item id. If this raises, they are kept for `--resume`.
 
-        The benchmark's own result files go in `folder`, which is published with the run.
+        Return, by id, a score from 0 to 1 and the answer that was read from the reply, or None if none was. The
+        benchmark's own result files go in `folder`, which is published with the run as `benchmark/`.
         """
 
     def provenance(self) -> Mapping[str, Any]:

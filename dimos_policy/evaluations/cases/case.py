@@ -21,7 +21,7 @@ class Outcome:
     """What a grader is given, once nothing of the agent is alive."""
 
     answer: str
-    """The agent's last message."""
+    """The agent's last message. `trajectory` and `stop_reason` are as in its `AgentResult`."""
     trajectory: Sequence[Step] = ()
     stop_reason: str = "answer"
     memory: Memory | None = None
@@ -35,15 +35,19 @@ class Outcome:
 
 @dataclass(frozen=True)
 class EvalCase:
+    """One instruction for an agent, and how to grade the reply. A list of cases is a suite, which `evaluate` takes."""
+
     id: str
+    """Names the case's folder. `--task` selects cases by it, and `--tags` by their `tags`."""
     inputs: Content | Sequence[Content]
     """The instruction, which the agent gets word for word: text, or a list of text and `Image`s."""
     environment: Environment | None = None
+    """What the case is about: a `Dataset`, an `ImageFile`, a `Sim`, or nothing."""
     grade: Callable[[Outcome], float] | None = None
     """Gives a score from 0 to 1, or a bool. Without it, the answer is kept and not graded."""
     tags: Sequence[str] | frozenset[str] = ()
     timeout_s: float | None = None
-    """For the agent. `--set timeout_s` overrides it."""
+    """The agent's time, in seconds. `--set timeout_s` overrides it."""
     threshold: float = 1.0
     """The least score that passes."""
     group: str | None = None
@@ -77,6 +81,7 @@ class EvalCase:
 
     @property
     def instruction(self) -> tuple[Content, ...]:
+        """`inputs`, always as a tuple."""
         return (self.inputs,) if isinstance(self.inputs, str | Image) else tuple(self.inputs)
 
 

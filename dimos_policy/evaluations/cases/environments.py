@@ -13,7 +13,7 @@ from dimos_runtime.memory.stream import Stream
 
 @dataclass(frozen=True)
 class Dataset:
-    """A frozen part of a Memory2 recording. The path is relative to the suite's file."""
+    """A case's environment: a frozen part of the Memory2 recording at `path`, relative to the suite's file."""
 
     path: str | os.PathLike[str]
     select: Sequence[str | Callable[[Memory], Stream]] = ()
@@ -35,7 +35,7 @@ class Dataset:
 
 @dataclass(frozen=True)
 class ImageFile:
-    """A PNG, JPEG, GIF or WebP file. The path is relative to the suite's file."""
+    """A case's environment: the PNG, JPEG, GIF or WebP file at `path`, relative to the suite's file."""
 
     path: str | os.PathLike[str]
 
@@ -45,7 +45,7 @@ class ImageFile:
 
 @dataclass(frozen=True)
 class Sim:
-    """One live episode of a benchmark's world and blueprint, which the agent drives with no policy."""
+    """A case's environment: a `task` of a `benchmark` on the scene of `seed`, which the agent drives with no policy."""
 
     benchmark: Benchmark
     task: str
@@ -54,8 +54,9 @@ class Sim:
     options: Mapping[str, Any] = field(default_factory=dict)
     """Laid over the benchmark's."""
     horizon: int | None = None
+    """The most ticks that the episode may take. By default, the world's own."""
     at_rest_m: float = 0.01
-    """Before grading, the world runs on until the robot has stayed this near one place for `at_rest_s`."""
+    """Before grading, the world runs on until the robot has stayed within so many metres for `at_rest_s`."""
     at_rest_s: float = 1.0
     """Simulated seconds. With 0, there is no settling."""
     position: str | None = None

@@ -26,27 +26,36 @@ _TASK_NAME = re.compile(r"\w[\w .+=@-]*(/\w[\w .+=@-]*)*")
 
 @dataclass(frozen=True)
 class Benchmark:
-    """`world` and `blueprint` are "module:Name" or "file.py:Name", beside this file or on the import path."""
+    """What policies are scored on: a world, the skills that drive it, its tasks and its seeds.
+
+    It only names its parts, so declaring one imports no simulator. Pass it to `evaluate`.
+    """
 
     name: str
+    """What runs and artifacts call it."""
     world: str
+    """Its `World` class, as `"module:Name"` or `"file.py:Name"`, beside the benchmark's file or on the import path."""
     tasks: Sequence[str] | Callable[..., Iterable[str]]
-    """A callable is given those of the options that it has parameters for."""
+    """The tasks' names, or a function that returns them. It is given those `options` that it has parameters for."""
     _: KW_ONLY
     blueprint: str = "dimos_runtime.blueprint.blueprint:BARE"
+    """The `Blueprint` that a policy's `app` offers, named as `world` is. By default, `Robot` and `Camera` alone."""
     options: Mapping[str, Any] = field(default_factory=dict)
     """Keyword arguments of the world. `--set evaluation.KEY=VALUE` overrides them."""
     debug_seeds: Iterable[int] | str = "1000-1004"
+    """The scenes of the agent's trials, as numbers or as text such as `"0-9,20"`."""
     heldout_seeds: Iterable[int] | str = "0-49"
+    """The scenes that a frozen policy is scored on. They must share no seed and no scene with `debug_seeds`."""
     world_python: str | os.PathLike[str] | None = None
-    """The path of another Python, or the name of a `setup` environment."""
+    """The Python that runs the world: a path, or a `setup` environment such as `"libero"`. By default, this one."""
     blueprint_python: str | os.PathLike[str] | None = None
+    """The Python that runs the blueprint, given in the same way."""
     default_tasks: str = "*"
     """Globs, with commas between, that stand in for `--task`. If they match none, all tasks run."""
     private: Sequence[str] = ()
     """More top-level modules or paths to hide from the sandbox, such as a simulator and its assets."""
     call_timeout_s: float = 120.0
-    """How long one reset, step or render may take before the world counts as hung."""
+    """The seconds that one reset, step or render may take before the world counts as hung."""
     _home: Path | None = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:

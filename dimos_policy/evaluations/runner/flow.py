@@ -36,13 +36,17 @@ _RUN_AGAIN = {
 
 
 class Flow(ABC):
-    """One kind of run. Building one does all the refusing, and nothing is written until `run`."""
+    """One kind of run, such as scoring policies or grading cases. `run_flow` carries it out and publishes it.
+
+    The order is `__init__`, `specification` and `fingerprint`, `run`, `summarise`, `finish`. Building one does all
+    the refusing, and nothing is written until `run`. A resumed run builds a new flow, so only the journal lasts.
+    """
 
     kind: ClassVar[str]
     """Its name in `run.json`."""
 
     def __init__(self, target: Target[Any], output: Path, services: Services) -> None:
-        """`output` has passed `check_output`."""
+        """`output` has passed `check_output`. `services` holds the settings, the workers and the progress line."""
         self.target, self.output, self.services = target, output, services
 
     @abstractmethod
@@ -51,26 +55,33 @@ class Flow(ABC):
 
     @abstractmethod
     def run(self, directory: RunDirectory) -> None:
-        """Do whatever the journal does not show as finished."""
+        """Do whatever `directory.journal` does not show as finished, and add each result to it as it comes."""
 
     @abstractmethod
     def summarise(self, directory: RunDirectory) -> dict[str, Any]:
-        """Write the derived files, and return this flow's fields of the `RunRecord`. An `error` fails the run."""
+        """Write the derived files, and return this flow's fields of the `RunRecord`. An `error` fails the run.
+
+        It is also called after `run` has raised or been interrupted, so the work may be unfinished.
+        """
 
     def fingerprint(self) -> dict[str, Any]:
         """Versions and digests that must not change within a run."""
         return {}
 
     def finish(self, folder: Path) -> None:  # noqa: B027
-        """Change the files of a run that has its `run.json`, just before it is published."""
+        """Change the files in `folder`, which has its `run.json` by now, just before it is published."""
 
 
 class AgentFlow(Flow):
-    """A flow that `evaluate` can start: an agent works on a target."""
+    """A flow that `evaluate` can start: an `agent` works on a target, within `limits`.
+
+    To add one, write the abstract methods, and add its target's type to `flows.FLOWS` and `target.Subject`.
+    """
 
     answers_cases: ClassVar[bool] = False
     """Whether agent names mean those that answer cases."""
     pi_defaults: ClassVar[Mapping[str, Any]] = {}
+    """Settings of the agent `pi` in this flow, unless the user gives others."""
 
     def __init__(
         self, target: Target[Any], output: Path, agent: Agent, limits: AgentLimits, services: Services
@@ -80,7 +91,7 @@ class AgentFlow(Flow):
 
     @classmethod
     def check(cls, target: Target[Any], settings: RunSettings) -> None:
-        """Refuse what needs neither an agent nor a worker to tell."""
+        """Called first, before the agent is built and the workers start. Raise `Refused` for what is already clear."""
         refuse_unfit_machine(settings.timeout)
 
     @abstractmethod

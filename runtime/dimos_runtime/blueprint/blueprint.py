@@ -8,7 +8,7 @@ from dimos_runtime.blueprint.stock import Camera, Robot
 
 
 class Blueprint:
-    """`Robot`, `Camera` and the given modules, each known to a policy by its class's name.
+    """All that a policy's `app` offers: `Robot`, `Camera` and the given `modules`, each under its class's name.
 
     `api_version` counts additions to the API. An artifact frozen against a newer one is refused.
     """
@@ -30,7 +30,7 @@ class Blueprint:
                     raise ValueError(f"{owners[method]} and {name} both have a skill {method}. Rename one.")
 
     def extend(self, *modules: Module, api_version: int | None = None) -> "Blueprint":
-        """A new blueprint with these modules added."""
+        """A new blueprint with `modules` added. Its `api_version` is this one's, unless another is given."""
         return Blueprint(*self._added, *modules, api_version=api_version or self.api_version)
 
 

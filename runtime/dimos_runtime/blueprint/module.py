@@ -16,7 +16,7 @@ _OFFER = "_dimos_offer"
 
 
 def skill(method: Method) -> Method:
-    """Offer a module's method to policies, as `app.skills.<name>` and as `app.<Module>.<name>`.
+    """A decorator that offers a module's `method` to policies, as `app.skills.<name>` and as `app.<Module>.<name>`.
 
     Its annotations and docstring become the agent's reference, and each call is traced. Arguments and
     results may be numbers, strings, bytes, arrays, lists, tuples, dicts, `Frame`s and dataclasses of these.
@@ -48,7 +48,7 @@ class Module:
         return cast("Camera", self._modules["Camera"])
 
     def module(self, kind: type[AnyModule]) -> AnyModule:
-        """Another module of the same blueprint, by its class."""
+        """The module of the same blueprint whose class is `kind`. Raises `LookupError` if there is none."""
         for module in self._modules.values():
             if isinstance(module, kind):
                 return module

@@ -51,7 +51,10 @@ class _Module(_Methods):
 
 
 class Dimos:
-    """A running blueprint. Its modules are attributes; `dimos-policy api` prints their typed stub."""
+    """The `app` of `policy(app)`: a running blueprint. `dimos-policy api` prints all that it offers, with types.
+
+    Its modules are attributes, as in `app.Robot.sense()`, and every skill is also under `app.skills`.
+    """
 
     is_running = True
 
@@ -93,7 +96,7 @@ class Dimos:
         return f"<Dimos: {', '.join(self._modules)}>"
 
     def get_module(self, name: str) -> Any:
-        """A module by its name, or by its class's if it is the only one. Otherwise `KeyError` or `ValueError`."""
+        """A module by its `name`, or by its class's if it is the only one. Otherwise `KeyError` or `ValueError`."""
         if name in self._modules:
             return self._modules[name]
         matches = [
@@ -106,15 +109,16 @@ class Dimos:
         return self._modules[matches[0]]
 
     def list_modules(self) -> list[ModuleInfo]:
+        """Each module's name, class and methods."""
         return [module_info(*module) for module in self._connection.api["modules"].items()]
 
     def list_rpcs(self, module: Any = None) -> list[RpcInfo]:
-        """The methods of one module, or of all."""
+        """The methods of `module`, given as itself or by name. By default, those of every module."""
         modules = self.list_modules() if module is None else [self._module_info(module)]
         return [rpc for each in modules for rpc in each.rpcs]
 
     def list_streams(self, module: Any = None) -> list[StreamInfo]:
-        """The ports of one module, or of all."""
+        """The ports of `module`, given as itself or by name. By default, those of every module."""
         name = None if module is None else self._module_info(module).name
         return [
             StreamInfo(**port)
@@ -123,7 +127,7 @@ class Dimos:
         ]
 
     def describe(self, target: Any) -> ModuleInfo | RpcInfo:
-        """A module or a method, given as itself or by a name such as "Robot" or "Robot.step"."""
+        """What is known of `target`: a module or a method, given as itself or by a name such as "Robot.step"."""
         if isinstance(target, ModuleInfo | RpcInfo):
             return target
         if isinstance(target, _Method):
@@ -145,7 +149,7 @@ class Dimos:
         return module_info(name, self._connection.api["modules"][name])
 
     def peek_stream(self, name: str, timeout: float = 1.0) -> Any:
-        """The latest message of a stream, or None. Images show the first camera's current view.
+        """The latest message of the stream `name`, or None. Images show the first camera's current view.
 
         A stream of a DimOS blueprint that has had no message yet is waited for, for `timeout` seconds.
         """

@@ -25,9 +25,13 @@ _SUMMARY_CALLS, _SUMMARY_ERROR_CHARACTERS = 24, 1200
 
 @dataclass(frozen=True)
 class TrialOutcome:
+    """How an episode ended: the world's `success` and `reward`, and its wall-clock `duration_seconds`."""
+
     success: bool
     reward: float | None
     status: Status
+    """`"completed"`, whether or not it succeeded. Or `"policy_error"`, `"timed_out"` or `"infrastructure_error"`,
+    of which `error` says more."""
     error: str | None
     duration_seconds: float
 
@@ -43,7 +47,10 @@ class Logs(tuple[dict[str, Any], ...]):
 
 @dataclass(frozen=True)
 class TrialRun:
-    """All of its processes have ended. `artifacts` is the folder of its files."""
+    """A finished debug trial, named `run_id`, as `submit_policy` returns it. Printing it sums up its `outcome`.
+
+    `artifacts` is the folder of its files, among them its log (`log_path`) and its recording (`memory_path`).
+    """
 
     run_id: str
     outcome: TrialOutcome
@@ -52,7 +59,10 @@ class TrialRun:
     memory_path: Path
 
     def read_logs(self, module: str | None = None, tail: int | None = None) -> Logs:
-        """The policy's prints (module "policy"), each skill call ("skills") and how it ended ("episode")."""
+        """The log's records, each with `tick`, `module` and `event`, or only the last `tail` of them.
+
+        `module` selects the policy's prints ("policy"), the skill calls ("skills") or the ending ("episode").
+        """
         if tail is not None and tail < 0:
             raise ValueError(f"tail is a number of records, so it cannot be {tail}.")
         lines = self.log_path.read_bytes().splitlines() if self.log_path.is_file() else []
@@ -77,18 +87,18 @@ class TrialRun:
         return open_memory(self.memory_path)
 
     def frames(self, camera: str) -> list[Frame]:
-        """What the policy and its skills captured from a camera, in order, exactly as they saw it."""
+        """What the policy and its skills captured from `camera`, in order, exactly as they saw it."""
         return [frame for _, frame in _frames(self.memory_path, camera)]
 
     def snapshots(self, camera: str) -> dict[int, Frame]:
-        """The scene by tick: at the start, around skill calls and at the end, whether or not the policy looked."""
+        """The view from `camera` by tick: at the start, around skill calls and at the end, even if nobody looked."""
         found = {tags["tick"]: frame for tags, frame in _frames(self.artifacts / SNAPSHOTS_FILE, camera)}
         if not found and (cameras := self._views(0)):
             raise LookupError(f"There is no camera {camera!r}. Choose from: {', '.join(cameras)}.")
         return found
 
     def contact_sheet(self, camera: str | None = None) -> "Image":
-        """The snapshots as one picture, each labelled with its tick and skill call. By default, every camera."""
+        """The snapshots as one picture, each labelled with its tick and skill call. By default, of every `camera`."""
         # A world's Python imports this module, and need not have Pillow.
         from dimos_runtime.client.contact_sheet import Moment, draw_sheet
 

@@ -27,7 +27,7 @@ def split_frame(
 
 
 def read_frames(memory: Memory, camera: str | None = None) -> Iterator[tuple[dict[str, Any], Frame]]:
-    """Each frame of `append_frame`, in order, with the tags that it was given. Skips other images."""
+    """Each frame that `append_frame` put in `memory`, in order, with its tags. `camera` selects by that tag."""
     if not {COLOR_STREAM, DEPTH_STREAM} <= set(memory.list_streams()):
         return
     wanted = {} if camera is None else {"camera": camera}

@@ -14,6 +14,8 @@ PoseTuple = tuple[float, float, float, float, float, float, float]
 
 @dataclass(frozen=True)
 class Vector3:
+    """`x`, `y` and `z`, which `to_tuple`, `to_list` and `to_numpy` give in that order. `length` is its norm."""
+
     x: float = 0.0
     y: float = 0.0
     z: float = 0.0
@@ -34,11 +36,14 @@ class Vector3:
         return math.hypot(*self)
 
     def distance(self, other: "Vector3") -> float:
+        """The straight-line distance to `other`."""
         return math.dist(self, other)
 
 
 @dataclass(frozen=True)
 class Quaternion:
+    """A rotation, `x`, `y`, `z`, `w`, as `to_tuple`, `to_list` and `to_numpy` give it. `to_rotation_matrix` is 3x3."""
+
     x: float = 0.0
     y: float = 0.0
     z: float = 0.0
@@ -87,6 +92,8 @@ class Quaternion:
 
 @dataclass(frozen=True)
 class Pose:
+    """A `position` in metres (`x`, `y`, `z`) and an `orientation` (`roll`, `pitch`, `yaw`, in radians)."""
+
     position: Vector3 = Vector3()
     orientation: Quaternion = Quaternion()
 
@@ -117,31 +124,39 @@ class Pose:
 
 @dataclass(frozen=True)
 class PoseStamped(Pose):
+    """A pose with its time and frame."""
+
     ts: float = 0.0
     frame_id: str = ""
 
 
 @dataclass(frozen=True)
 class PointStamped(Vector3):
+    """A point, in metres, with its time and frame."""
+
     ts: float = 0.0
     frame_id: str = ""
 
 
 @dataclass(frozen=True)
 class Twist:
+    """A velocity: `linear` in metres a second, and `angular` in radians a second."""
+
     linear: Vector3 = Vector3()
     angular: Vector3 = Vector3()
 
 
 @dataclass(frozen=True)
 class TwistStamped(Twist):
+    """A velocity with its time and frame."""
+
     ts: float = 0.0
     frame_id: str = ""
 
 
 @dataclass(frozen=True)
 class Transform:
-    """The pose of `child_frame_id` in `frame_id`."""
+    """The pose of `child_frame_id` in `frame_id`: a `translation` in metres, and a `rotation`."""
 
     translation: Vector3 = Vector3()
     rotation: Quaternion = Quaternion()
@@ -152,6 +167,8 @@ class Transform:
 
 @dataclass(frozen=True)
 class TFMessage:
+    """Several `transforms`, sent together."""
+
     transforms: tuple[Transform, ...] = ()
 
 

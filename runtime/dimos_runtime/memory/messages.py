@@ -1,4 +1,7 @@
-"""Every message type that a recording can hold without DimOS installed."""
+"""Every message type that a recording can hold without DimOS installed, with DimOS's attribute names.
+
+Throughout, `ts` is a time in seconds, and `frame_id` names the frame of reference.
+"""
 
 from dataclasses import dataclass, is_dataclass
 
@@ -52,21 +55,29 @@ __all__ = [
 
 @dataclass(frozen=True)
 class String:
+    """Text, in `data`."""
+
     data: str = ""
 
 
 @dataclass(frozen=True)
 class Bool:
+    """True or False, in `data`."""
+
     data: bool = False
 
 
 @dataclass(frozen=True)
 class Int32:
+    """A 32-bit integer, in `data`."""
+
     data: int = 0
 
 
 @dataclass(frozen=True)
 class Float32:
+    """A number, in `data`, which is stored as float32."""
+
     data: float = 0.0
 
 

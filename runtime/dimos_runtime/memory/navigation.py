@@ -12,6 +12,8 @@ _NO_COVARIANCE = (0.0,) * 36
 
 @dataclass(frozen=True)
 class PoseWithCovariance(Pose):
+    """A `pose` with its 6x6 `covariance`, row-major."""
+
     covariance: tuple[float, ...] = _NO_COVARIANCE
 
     @property
@@ -21,6 +23,8 @@ class PoseWithCovariance(Pose):
 
 @dataclass(frozen=True)
 class TwistWithCovariance(Twist):
+    """A `twist` with its 6x6 `covariance`, row-major."""
+
     covariance: tuple[float, ...] = _NO_COVARIANCE
 
     @property
@@ -30,7 +34,10 @@ class TwistWithCovariance(Twist):
 
 @dataclass(frozen=True, init=False)
 class Odometry(Pose):
-    """The pose is in `frame_id`, and the twist in `child_frame_id`."""
+    """The `pose` is in `frame_id`, and the `twist` in `child_frame_id`. `to_pose_stamped` drops the twist.
+
+    `linear_velocity` (`vx`, `vy`, `vz`) and `angular_velocity` (`wx`, `wy`, `wz`) are the twist's parts.
+    """
 
     position: Vector3 = field(default=ORIGIN.position, init=False)
     orientation: Quaternion = field(default=ORIGIN.orientation, init=False)
@@ -93,6 +100,8 @@ class Odometry(Pose):
 
 @dataclass(frozen=True)
 class Path:
+    """A route, as its `poses` in order."""
+
     poses: tuple[PoseStamped, ...] = ()
     ts: float = 0.0
     frame_id: str = "world"
@@ -100,6 +109,8 @@ class Path:
 
 @dataclass(frozen=True, eq=False)
 class OccupancyGrid:
+    """A map of the floor, of `height` by `width` cells."""
+
     grid: NDArray[np.int8]
     """Indexed `[y, x]`. -1 is unknown, 0 free and 100 occupied."""
     resolution: float = 0.05

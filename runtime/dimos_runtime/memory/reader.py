@@ -11,12 +11,12 @@ from dimos_runtime.memory.table import Table
 
 
 def open_memory(path: str | os.PathLike[str]) -> "Memory":
-    """Opens a recording. No file is changed or created, and nothing in it is executed."""
+    """Open the Memory2 recording at `path`. No file is changed or created, and nothing in it is executed."""
     return Memory(path)
 
 
 class Memory:
-    """A recording. If it is still being written, each query sees the rows that are there when it starts."""
+    """A recording, which `close` or a `with` block closes. If it still grows, a query sees the rows at its start."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._database = Database(path)
@@ -39,14 +39,15 @@ class Memory:
         return Streams(self)
 
     def list_streams(self) -> list[str]:
+        """The streams' names, sorted."""
         return sorted(str(name) for (name,) in self._database.rows("SELECT name FROM _streams"))
 
     def stream(self, name: str, payload_type: type | None = None) -> Stream:
-        """`payload_type` is accepted, as in DimOS, but the file decides the type."""
+        """The stream `name`, or `KeyError`. `payload_type` is accepted, as in DimOS, but the file decides the type."""
         return Stream(name, self._table(name))
 
     def summary(self) -> str:
-        """One line a stream."""
+        """One line for each stream: its count, time span, rate and size."""
         lines = []
         for name in self.list_streams():
             try:
@@ -56,6 +57,7 @@ class Memory:
         return "\n".join(lines)
 
     def close(self) -> None:
+        """Close the file. An observation's `data` is read on first use, so use it before, or `materialize` it."""
         self._database.close()
 
     stop = close

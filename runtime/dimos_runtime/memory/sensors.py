@@ -12,6 +12,8 @@ from dimos_runtime.memory.geometry import ORIGIN, STILL, Quaternion, Vector3
 
 
 class ImageFormat(StrEnum):
+    """The channels of an image. `DEPTH` is in metres, and `DEPTH16` in millimetres."""
+
     RGB = "RGB"
     BGR = "BGR"
     RGBA = "RGBA"
@@ -24,6 +26,8 @@ class ImageFormat(StrEnum):
 
 @dataclass(frozen=True, eq=False)
 class Image:
+    """Pixels in a `format`. `as_numpy` gives `data`; `height`, `width`, `channels`, `shape` and `dtype` describe it."""
+
     data: NDArray[Any]
     """HxW or HxWxC, top row first."""
     format: ImageFormat = ImageFormat.RGB
@@ -80,6 +84,8 @@ class Image:
 
 @dataclass(frozen=True, eq=False)
 class PointCloud2:
+    """Points, with any `intensities`. `points` gives them as float64; `points_f32` and `intensities_f32` as float32."""
+
     positions: NDArray[np.floating[Any]]
     """Nx3, in metres, in `frame_id`. They are stored as float32."""
     frame_id: str = "world"
@@ -110,6 +116,8 @@ class PointCloud2:
 
 @dataclass(frozen=True)
 class JointState:
+    """By joint: its `name`, `position` (radians or metres), `velocity` (the same a second) and `effort` (N m or N)."""
+
     name: Sequence[str] = ()
     position: Sequence[float] = ()
     velocity: Sequence[float] = ()
@@ -120,7 +128,13 @@ class JointState:
 
 @dataclass(frozen=True)
 class CameraInfo:
-    """`K`, `R` and `P` are row-major: 9, 9 and 12 numbers."""
+    """A camera's calibration, as in ROS, for an image of `height` by `width` pixels.
+
+    `K` (intrinsics), `R` (rectification) and `P` (projection) are row-major: 9, 9 and 12 numbers, which `get_K_matrix`,
+    `get_R_matrix` and `get_P_matrix` shape. `D`, or `get_D_coeffs`, holds the coefficients of `distortion_model`.
+    `binning_x` and `binning_y` are sensor pixels to an image pixel. `roi_x_offset`, `roi_y_offset`, `roi_height` and
+    `roi_width` give the sensor's window, and `roi_do_rectify` says whether to rectify it.
+    """
 
     height: int = 0
     width: int = 0
@@ -154,6 +168,11 @@ class CameraInfo:
 
 @dataclass(frozen=True)
 class Imu:
+    """An inertial reading: `orientation`, `angular_velocity` (rad/s) and `linear_acceleration` (m/s^2).
+
+    `orientation_covariance`, `angular_velocity_covariance` and `linear_acceleration_covariance` are 3x3, row-major.
+    """
+
     orientation: Quaternion = ORIGIN.orientation
     orientation_covariance: Sequence[float] = (0.0,) * 9
     angular_velocity: Vector3 = STILL.angular

@@ -19,7 +19,7 @@ _NO_POSE = (None,) * 7
 
 
 class MemoryWriter:
-    """Creates a recording. Rows reach the file in batches, and at `flush` and `close`.
+    """Creates a Memory2 recording at `path`. Rows reach the file in batches, and at `flush` and `close`.
 
     A value is encoded as it is appended, so the caller may go on changing its arrays. One that is refused
     leaves the recording as it was.
@@ -39,15 +39,16 @@ class MemoryWriter:
     def append(
         self, stream: str, ts: float, value: object, pose: Any = None, tags: Mapping[str, Any] | None = None
     ) -> None:
-        """`value` is one of `messages`, or JSON data, which may hold numpy arrays. A stream holds one kind.
+        """Add a row to `stream` at `ts` seconds, with `tags` by which a query can find it.
 
-        `pose` is x, y, z; or those and a quaternion, xyzw; or a 4x4 matrix; or a pose message.
+        `value` is one of `messages`, or JSON data, which may hold numpy arrays. A stream holds one kind.
+        `pose` is x, y, z in metres; or those and a quaternion, xyzw; or a 4x4 matrix; or a pose message.
         """
         with self._lock:
             self._append({stream: value}, ts, pose, tags)
 
     def append_frame(self, ts: float, frame: Frame, tags: Mapping[str, Any] | None = None) -> None:
-        """Records `color_image` and `depth_image` without loss. `read_frames` gives the frame back."""
+        """Add `frame` at `ts` seconds, with `tags`, to `color_image` and `depth_image`. `read_frames` gives it back."""
         if not (np.isfinite(frame.intrinsics).all() and np.isfinite(frame.pose).all()):
             raise ValueError("A frame's intrinsics and pose must be finite.")
         with self._lock:
@@ -76,6 +77,7 @@ class MemoryWriter:
             self._file.flush()
 
     def close(self) -> None:
+        """Write the remaining rows, and close the file. The end of a `with` block does so too."""
         with self._lock:
             self._file.close()
 

@@ -45,7 +45,7 @@ def the_number(text: str) -> Decimal:
 
 
 def first_number(text: str) -> float:
-    """The number that the reply gives as its answer or, where it has several, the first of them.
+    """The number that the reply `text` gives as its answer or, where it has several, the first of them.
 
     It looks after the last `ANSWER:`, if there is one. A refusal, a range and "4 or 5" raise `InvalidAnswer`.
     """

@@ -16,7 +16,7 @@ Grader = Callable[[Answered], float]
 
 
 def exact(expected: str | int) -> Grader:
-    """1 if the reply's answer is this integer, or this text apart from case and spacing."""
+    """A grader: 1 if the reply's answer is the integer `expected`, or that text apart from case and spacing."""
     if isinstance(expected, bool) or not isinstance(expected, str | int):
         raise TypeError(f"exact takes text or an integer, not {expected!r}. Use yes_no or numeric.")
     if isinstance(expected, str):
@@ -25,7 +25,7 @@ def exact(expected: str | int) -> Grader:
 
 
 def numeric(expected: float, tolerance: float = 0.0) -> Grader:
-    """1 if the number that the reply gives as its answer is within `tolerance`, inclusive."""
+    """A grader: 1 if the number that the reply gives as its answer is within `tolerance` of `expected`, inclusive."""
     if not (math.isfinite(expected) and tolerance >= 0):
         raise ValueError(f"numeric needs a finite key and a tolerance of 0 or more: {expected}, {tolerance}.")
     # 1.1 - 1.0 is a little over 0.1.
@@ -34,14 +34,14 @@ def numeric(expected: float, tolerance: float = 0.0) -> Grader:
 
 
 def within(expected: float, band: float) -> Grader:
-    """Falls in a straight line from 1, at the key, to 0 at `band` away from it."""
+    """A grader of a number: it falls in a straight line from 1, at `expected`, to 0 at `band` away from it."""
     if not (math.isfinite(expected) and 0 < band < math.inf):
         raise ValueError(f"within needs a finite key and a positive band: {expected}, {band}.")
     return lambda outcome: max(0.0, 1 - abs(float(the_number(outcome.answer)) - expected) / band)
 
 
 def choice(expected: str, options: Sequence[str] = ("A", "B", "C", "D")) -> Grader:
-    """1 if the reply chooses this option, and no other."""
+    """A grader: 1 if the reply chooses `expected`, and no other of the `options`."""
     options = list(options)
     if not all(isinstance(option, str) and option for option in options):
         raise TypeError(f"choice takes its options as text, not {options!r:.80}.")
@@ -51,7 +51,7 @@ def choice(expected: str, options: Sequence[str] = ("A", "B", "C", "D")) -> Grad
 
 
 def yes_no(expected: bool) -> Grader:
-    """1 if the reply answers with this word. The "no" of "no idea" or "no obstacle" is not an answer."""
+    """A grader: 1 if the reply says yes and `expected` is True, or no and it is False. "No idea" is not an answer."""
     if not isinstance(expected, bool):
         raise TypeError(f"yes_no takes True or False, not {expected!r}.")
     return lambda outcome: float((one_of(outcome.answer, ("yes", "no")) == "yes") == expected)
