@@ -2,13 +2,17 @@
 
 import contextlib
 import importlib.metadata
+import shutil
 import socket
 import sys
+import tempfile
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
+from dimos_policy.cache import cache_dir
 from dimos_policy.episode.machine import check_machine
 from dimos_policy.episode.sandbox import Sandbox, distributions_by_module
 from dimos_policy.episode.scratch import temporary_folder
@@ -19,6 +23,7 @@ from dimos_policy.jobs.template import read_output
 from dimos_policy.jobs.template_cache import warm
 from dimos_policy.store.artifact import SOURCE, Artifact, Manifest, Origin, check_files
 from dimos_policy.store.files import sha256
+from dimos_runtime.guest.gate import CACHE_FOLDER
 from dimos_runtime.wire.channel import Channel
 from dimos_runtime.wire.errors import Closed, Malformed
 
@@ -36,7 +41,7 @@ class _Inspection(BaseModel):
 def seal(
     files: Mapping[str, bytes], origin: Origin, api: dict[str, Any], sandbox: Sandbox, name: str = SOURCE
 ) -> JobResult[Artifact]:
-    """The row is the `Artifact`. Raises `Refused` with the gate's findings, calling the source `name`."""
+    """Raises `Refused` with the gate's findings, calling the source `name`."""
     check_files(files)
     inspection = _inspect(files[SOURCE], api, sandbox)
     if inspection.problems:
@@ -68,10 +73,27 @@ def package_versions(imports: tuple[str, ...]) -> dict[str, str]:
 
 
 def _inspect(source: bytes, api: dict[str, Any], sandbox: Sandbox) -> _Inspection:
+    """Each check gets its own copy of mypy's cache, so that no source can affect the check of another."""
     check_machine()
+    cache = cache_dir() / "mypy" / f"{importlib.metadata.version('mypy')}-{sys.implementation.cache_tag}"
+    with temporary_folder() as scratch:
+        # Without the cache, or if another process stores it first, the check is only slower.
+        with contextlib.suppress(OSError):
+            if cache.is_dir():
+                shutil.copytree(cache, scratch / CACHE_FOLDER)
+            else:
+                _ask_gate(None, api, sandbox, scratch)
+                cache.parent.mkdir(parents=True, exist_ok=True)
+                with tempfile.TemporaryDirectory(dir=cache.parent) as draft:
+                    shutil.copytree(scratch / CACHE_FOLDER, Path(draft, "new")).rename(cache)
+        return _ask_gate(source, api, sandbox, scratch)
+
+
+def _ask_gate(source: bytes | None, api: dict[str, Any], sandbox: Sandbox, scratch: Path) -> _Inspection:
+    """With no source, it only fills mypy's cache in `scratch`."""
     template = warm(sandbox.recipe("type gate", "dimos_runtime.guest.gate.role:GateRole", {}))
     ours, theirs = socket.socketpair()
-    with temporary_folder() as scratch, ours:
+    with ours:
         with theirs:
             arguments = {
                 "scratch": str(scratch),

@@ -7,7 +7,7 @@ from typing import Any
 from dimos_runtime.guest.confinement import Confinement
 from dimos_runtime.guest.gate import syntax
 from dimos_runtime.guest.gate.guards import would_fail
-from dimos_runtime.guest.gate.types import check_types
+from dimos_runtime.guest.gate.types import check_types, fill_cache
 from dimos_runtime.wire.channel import Channel
 
 _MAX_PROBLEMS = 20
@@ -24,7 +24,11 @@ class GateRole:
         host = Channel(descriptors[0])
         self._confinement.enter(arguments["scratch"], cpu_seconds=arguments["cpu_seconds"])
         warnings.simplefilter("ignore")
-        host.send(_inspect(host.receive(), arguments["stub"], arguments["records"]))
+        if (source := host.receive()) is None:
+            fill_cache()
+            host.send({"problems": []})
+        else:
+            host.send(_inspect(source, arguments["stub"], arguments["records"]))
 
 
 def _inspect(data: bytes, stub: str, records: list[str]) -> dict[str, Any]:

@@ -2,7 +2,6 @@
 
 import ast
 import json
-import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -12,12 +11,14 @@ import mypy.build
 import mypy.main
 
 import dimos_runtime
+from dimos_runtime.guest.gate import CACHE_FOLDER
 from dimos_runtime.guest.gate.guards import Suspect
 from dimos_runtime.guest.gate.syntax import imports
 
+_USUAL_IMPORTS = "collections.abc, dataclasses, functools, itertools, json, math, os, pathlib, random, time"
 _OPTIONS = (
     "--config-file=",
-    f"--cache-dir={os.devnull}",
+    f"--cache-dir={CACHE_FOLDER}",
     "--no-site-packages",
     "--ignore-missing-imports",
     "--check-untyped-defs",
@@ -35,6 +36,11 @@ _ALIKE = {
     "int": "float",
 }
 _CONCRETE = re.compile(r"(?!.*\b(object|Any|Never)\b)(str|bytes|int|float|bool|list|tuple|dict|Literal)\b")
+
+
+def fill_cache() -> None:
+    """Have mypy read the standard library's stubs, which takes it far longer than any policy."""
+    mypy.api.run([*_OPTIONS, "-c", f"import {_USUAL_IMPORTS}"])
 
 
 def check_types(source: str, tree: ast.Module, stub: str, records: Sequence[str]) -> Iterator[Suspect]:
