@@ -103,13 +103,14 @@ def _reference_to(subject: object) -> str:
 
 
 def _home_of(subject: object) -> tuple[str, str]:
-    """The names of the first module that holds the object, and of its attribute. Both are empty if none does."""
+    """The names of the module that defines the object, and of its attribute. Both are empty if none does."""
+    home = getattr(subject, "_home", None)  # A benchmark knows its file.
     # A module takes its place in the list once it has run, so one that defines comes before those that import.
     for name, module in list(sys.modules.items()):
-        if name != "__main__" and isinstance(module, ModuleType) and vars(module).get("__file__"):
-            for attribute, value in list(vars(module).items()):
-                if value is subject:
-                    return name, attribute
+        members = dict(vars(module)) if isinstance(module, ModuleType) and name != "__main__" else {}
+        attribute = next((key for key, value in members.items() if value is subject), None)
+        if attribute and members.get("__file__") and home in (None, Path(members["__file__"]).resolve()):
+            return name, attribute
     return "", ""
 
 

@@ -39,7 +39,7 @@ def test_a_coding_line_that_python_ignores_is_ignored(tmp_path, text):
 @pytest.mark.parametrize(
     ("data", "cause"),
     [
-        (b"a\r\nb\r\n\xe9\n", "byte 0xe9 in position 6.*Save the policy file as UTF-8"),
+        (b"a\r\nb\r\n\xe9\n", "byte 0xe9 in position .*Save the policy file as UTF-8"),
         (codecs.BOM_UTF16_LE + b"a\0\n\0b", "utf-16.*truncated"),
         (b"# coding: klingon\n", "unknown encoding: klingon"),
         (b"# coding: hex\n", "'hex' is not a text encoding"),

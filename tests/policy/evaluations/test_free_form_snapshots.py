@@ -2,7 +2,8 @@ import shutil
 
 import pytest
 
-from tests.support.command import GOOD_POLICY, PLUGINS, cell_outputs, cells, command, record
+from tests.support.command import PLUGINS, cell_outputs, cells, command, record
+from tests.support.episodes import body
 
 EVALUATION = """
 import pickle
@@ -56,7 +57,9 @@ def test_execution_is_simulated_once_unless_its_snapshots_are_read(tmp_path):
         shutil.copy(PLUGINS / name, tmp_path)
     (tmp_path / "counting.py").write_text(EVALUATION)
     (tmp_path / "counted_world.py").write_text(WORLD)
-    script = cells(tmp_path, f"{GOOD_POLICY}trial = submit_policy(policy)", "min(trial.snapshots('top'))")
+    # A success in the first second would be checked against doing nothing, which resets the world again.
+    policy = body("for _ in range(25): app.Robot.step([0, 0])", "app.skills.approach()")
+    script = cells(tmp_path, f"{policy}trial = submit_policy(policy)", "min(trial.snapshots('top'))")
     command("eval", "run", "counting.py:EVALUATION", "--output", "run", "--workers", 1, *script, cwd=tmp_path)
     found = record(tmp_path / "run")["report"]["native_result"]
     assert (found["success"], found["unread"]) == (True, 1)

@@ -182,3 +182,19 @@ def test_stub_documents_every_skill(api):
     for name, module in api["modules"].items():
         methods = [node for node in classes[f"{name}Module"].body if isinstance(node, ast.FunctionDef)]
         assert [method.name for method in methods if ast.get_docstring(method)] == list(module["methods"])
+
+
+@pytest.mark.slow
+def test_the_gate_keeps_only_the_standard_library_in_its_cache_and_works_without_one(
+    api, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("DIMOS_POLICY_CACHE", str(tmp_path))
+    wrong = IMPORTS + body("app.skills.only_in_this_policy()")
+    first = findings(wrong, api)
+    stored = b"".join(path.read_bytes() for path in (tmp_path / "mypy").rglob("*") if path.is_file())
+    assert (b"builtins" in stored, b"only_in_this_policy" in stored) == (True, False)
+    assert "only_in_this_policy" in first[4]
+    assert findings(wrong, api) == first
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("DIMOS_POLICY_CACHE", str(tmp_path / "file"))
+    assert findings(wrong, api) == first
