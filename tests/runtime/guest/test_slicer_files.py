@@ -88,3 +88,7 @@ def test_file_over_the_limit_is_refused_by_name_only_if_the_policy_may_read_it(f
     assert freeze("", "open('a.json').read()").keys() == {"policy.py", "a.json"}
     with pytest.raises(Unfreezable, match=r"\(huge\.bin\), which take it past its limit"):
         freeze("", "open('huge.bin').read()")
+
+
+def test_skills_that_are_named_like_readers_carry_no_file(freeze):
+    assert freeze("", "app.Gripper.open(), app.skills.walk(1)").keys() == {"policy.py"}

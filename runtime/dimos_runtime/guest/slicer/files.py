@@ -135,6 +135,8 @@ def _reads_unnamed_file(node: ast.AST) -> bool:
     if not isinstance(node, ast.Call):
         return False
     function = ast.unparse(node.func)
+    if re.match(r"(app|\w+\.skills)\.", function):  # A robot too may open, load and walk.
+        return False
     if function.rpartition(".")[2] in _LISTERS:
         return True
     match node.args:
