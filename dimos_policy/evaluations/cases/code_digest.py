@@ -10,7 +10,7 @@ import numbers
 import re
 import sys
 from collections.abc import Iterable, Iterator
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -81,30 +81,38 @@ def _variables(function: FunctionType) -> list[object]:
     if _is_users(function.__globals__.get("__name__", "")):
         names = sorted(_names(function.__code__))
         found += [function.__globals__[name] for name in names if name in function.__globals__]
-        found += _late_imports(function.__code__, function.__globals__)
+        found += _late_imports(function.__code__, function.__globals__.get("__package__"))
         for module in [each for each in found if isinstance(each, ModuleType) and _is_users(each.__name__)]:
             found += [vars(module)[name] for name in names if name in vars(module)]
     return found
 
 
-def _late_imports(code: CodeType, namespace: dict[str, Any]) -> Iterator[ModuleType]:
-    """The user's modules that a function imports. They are imported now, so that it keeps to what is digested."""
+def _late_imports(code: CodeType, package: str | None) -> Iterator[str]:
+    """Digests of the user's modules that a function imports. None is imported: the function may first set it up."""
     constants: list[Any] = []
     for instruction in dis.get_instructions(code):
         if instruction.opname.startswith("LOAD_"):
             constants.append(instruction.argval)
         elif instruction.opname == "IMPORT_NAME":
-            (level, members), name = constants[-2:], instruction.argval
-            # One that cannot be imported fails again when the function is called, which reports it.
-            with contextlib.suppress(Exception):
-                name = importlib.util.resolve_name("." * level + name, namespace.get("__package__"))
-                if _is_users(name, find_top_level(name.partition(".")[0])):
-                    module = __import__(name, fromlist=members or ["__name__"])
-                    parts = (getattr(module, member, None) for member in members or ())
-                    yield from [module, *(part for part in parts if isinstance(part, ModuleType))]
+            level, members = constants[-2:]
+            # One that cannot be found fails when the function is called, which reports it.
+            with contextlib.suppress(ImportError, OSError):
+                name = importlib.util.resolve_name("." * level + instruction.argval, package)
+                yield from (sha256(file.read_bytes()) for file in _sources(name, members or ()))
     for inner in code.co_consts:
         if isinstance(inner, CodeType):
-            yield from _late_imports(inner, namespace)
+            yield from _late_imports(inner, package)
+
+
+def _sources(module: str, members: Iterable[str]) -> list[Path]:
+    """The files of a module of the user's, and of those of its `members` that are modules."""
+    top_level, *parts = module.split(".")
+    location = find_top_level(top_level)
+    if location is None or not _is_users(module, location):
+        return []
+    stems = [Path(location, *parts, member) for member in ("", *members)]
+    files = (file for stem in stems for file in (stem.with_suffix(".py"), stem / "__init__.py"))
+    return list(filter(Path.is_file, files))
 
 
 def _names(code: CodeType) -> set[str]:
