@@ -1,13 +1,17 @@
 """Running `dimos-policy` as a user would, and reading what it leaves."""
 
 import contextlib
+import io
 import json
 import os
+import signal
 import subprocess
 import sys
+import tempfile
 import time
 import uuid
 from pathlib import Path
+from types import SimpleNamespace
 from unittest import mock
 
 import psutil
@@ -16,30 +20,35 @@ import pytest
 ROOT = Path(__file__).parents[2]
 PLUGINS = Path(__file__).with_name("plugins")
 REACH = f"{PLUGINS / 'reach_benchmark.py'}:BENCHMARK"
+ONE_WORKER = ("--workers", 1)
+"""For a run whose subject is not its workers. Each starts templates of its own."""
 GOOD_POLICY = "def policy(app: Dimos) -> None:\n    app.skills.approach()\n"
 IDLE_POLICY = "def policy(app: Dimos) -> None:\n    pass\n"
 
 
 def start(*arguments, env=None, cwd=None, python=sys.executable):
     """The command, running. `descendants(process)` finds all that it starts, orphans included."""
-    marker = f"/{uuid.uuid4().hex}"
-    # The one variable that even a sandbox's clean environment inherits.
-    libraries = os.pathsep.join(filter(None, [os.environ.get("LD_LIBRARY_PATH"), marker]))
+    marker, environment = _marked(env)
     process = subprocess.Popen(
         [python, "-m", "dimos_policy", *map(str, arguments)],
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
-        env={
-            name: value
-            for name, value in {**os.environ, **(env or {}), "LD_LIBRARY_PATH": libraries}.items()
-            if value is not None
-        },
+        env=environment,
         cwd=cwd,
     )
     process.marker = marker
     return process
+
+
+def _marked(changes):
+    """A new marker, and an environment that carries it. A change to None removes the variable."""
+    marker = f"/{uuid.uuid4().hex}"
+    # The one variable that even a sandbox's clean environment inherits.
+    libraries = os.pathsep.join(filter(None, [os.environ.get("LD_LIBRARY_PATH"), marker]))
+    environment = {**os.environ, **(changes or {}), "LD_LIBRARY_PATH": libraries}
+    return marker, {name: value for name, value in environment.items() if value is not None}
 
 
 def descendants(process):
@@ -79,11 +88,60 @@ def command(*arguments, expect=0, **how):
     return finish(start(*arguments, **how), expect)
 
 
+def invoke(*arguments, expect=0, env=None, cwd=None):
+    """As `command`, for a test whose subject is not the process: it runs in this one, and films no episode.
+
+    What Python reads as it starts, such as PYTHONPATH, needs `command`.
+    """
+    from dimos_policy.cli import main
+
+    marker, environment = _marked(env)
+    stdout, stderr, code, us = io.StringIO(), io.StringIO(), 0, psutil.Process()
+    before = set(us.children())
+    with (
+        _as_a_new_process(arguments, environment, cwd),
+        contextlib.redirect_stdout(stdout),
+        contextlib.redirect_stderr(stderr),
+        mock.patch("dimos_policy.cli.app.open_streams"),
+        mock.patch("dimos_policy.review.page.report.default_shots", return_value=[]),
+    ):
+        try:
+            main()
+        except SystemExit as ending:
+            code = ending.code
+    done = subprocess.CompletedProcess(arguments, code, stdout.getvalue(), stderr.getvalue())
+    assert expect in (None, code), f"exit {code}\n{done.stdout}\n{done.stderr}"
+    ended = SimpleNamespace(pid=us.pid, marker=marker, poll=lambda: code, seen=set(us.children()) - before)
+    assert survivors(ended) == []
+    return done
+
+
+@contextlib.contextmanager
+def _as_a_new_process(arguments, environment, cwd):
+    """What a command changes in its process is put back, and the modules that a test wrote are forgotten."""
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    modules = set(sys.modules)
+    try:
+        with (
+            mock.patch.dict(os.environ, environment, clear=True),
+            mock.patch.multiple(sys, argv=["dimos-policy", *map(str, arguments)], path=list(sys.path)),
+            contextlib.chdir(cwd or "."),
+        ):
+            yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        for name in sys.modules.keys() - modules:
+            file = Path(getattr(sys.modules[name], "__file__", None) or "")
+            if file.is_relative_to(tempfile.gettempdir()) and not file.is_relative_to(ROOT):
+                del sys.modules[name]
+
+
 def freeze(folder, source, benchmark=REACH, task="near", *flags):
     """An artifact in `folder`, from source that needs no import of `Dimos`."""
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "source.py").write_text(f"from dimos_runtime import Dimos\n{source}")
-    command(
+    invoke(
         "freeze",
         folder / "source.py",
         "--benchmark",
