@@ -7,15 +7,11 @@ if TYPE_CHECKING:
     from dimos_policy.agents.agent import Agent, AgentResult, Limits, Prompt, Tool, ToolResult
     from dimos_policy.agents.cases.encoding import agent_encode
     from dimos_policy.api import (
-        Comparison,
-        Run,
-        Verification,
         check_plugin,
         compare,
         evaluate,
         export,
         freeze_file,
-        load_run,
         plan,
         policy_api,
         replay,
@@ -37,6 +33,9 @@ if TYPE_CHECKING:
         SummaryItem,
     )
     from dimos_policy.evaluations.policies.benchmark import Benchmark
+    from dimos_policy.review.compare import Comparison
+    from dimos_policy.review.run import Run, load_run
+    from dimos_policy.review.verify import Verification
     from dimos_policy.store.steps import Image, Step, ToolCall, Usage
 
 __all__ = [

@@ -28,23 +28,6 @@ from dimos_policy.store.records import Isolation
 from dimos_policy.store.run_directory import RUN_FILE
 from dimos_policy.text import user_path
 
-__all__ = [
-    "Comparison",
-    "Run",
-    "Verification",
-    "check_plugin",
-    "compare",
-    "evaluate",
-    "export",
-    "freeze_file",
-    "load_run",
-    "plan",
-    "policy_api",
-    "replay",
-    "report",
-    "verify",
-]
-
 Seeds = str | int | Iterable[int]
 
 

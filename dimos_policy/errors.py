@@ -1,6 +1,7 @@
 """Errors, grouped by how a run reacts. A policy's own faults are statuses of an episode, never raised."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from difflib import get_close_matches
 from typing import TYPE_CHECKING
 
@@ -37,6 +38,15 @@ class RunFailed(InfrastructureError):
         advice = "With resume=True, the same call redoes only what was lost."
         super().__init__(f"The run in {output} failed. {record.error}\n{advice}")
         self.record = record
+
+
+@contextmanager
+def refusing_os_errors(what: str, fix: str = "") -> Iterator[None]:
+    """An `OSError` becomes a refusal: `what` could not be done, the system's reason, and the `fix`."""
+    try:
+        yield
+    except OSError as error:
+        raise Refused(f"{what}: {error.strerror}. {fix}".rstrip()) from None
 
 
 def unknown(kind: str, name: object, valid: Iterable[str]) -> Refused:

@@ -25,6 +25,11 @@ _JSON_SLIPS = {
 """By what stands where the parser stopped."""
 
 
+def storable(text: str) -> str:
+    """Without any half of a surrogate pair, which JSON can carry and UTF-8 cannot."""
+    return text.encode("utf-8", "replace").decode()
+
+
 def user_path(path: str | os.PathLike[str]) -> Path:
     """With `~` expanded. It need not exist, but one that could never be opened is refused."""
     typed = os.fspath(path)
@@ -81,10 +86,8 @@ def read_json(path: Path, *, what: str, max_bytes: int) -> Any:
         if not error.doc.strip():
             raise Refused(f"{path}: the {what} is empty. It must hold JSON.") from None
         fixes = (fix for slip, fix in _JSON_SLIPS.items() if re.match(slip, error.doc[error.pos :]))
-        cause, fix = (
-            error.msg.removesuffix(" at").removesuffix(" starting"),
-            next(fixes, "Correct the JSON there."),
-        )
+        cause = error.msg.removesuffix(" at").removesuffix(" starting")
+        fix = next(fixes, "Correct the JSON there.")
         raise Refused(f"{path}: line {error.lineno}, column {error.colno}: {cause}. {fix}") from None
     except UnicodeError as error:
         raise Refused(f"{path}: {error}. Save the {what} as UTF-8.") from None

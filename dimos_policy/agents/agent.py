@@ -175,3 +175,6 @@ class Deadline:
     @property
     def passed(self) -> bool:
         return self.cancel.is_set() or awake() >= self.at
+
+    def extend(self, seconds: float) -> None:
+        self.at += seconds

@@ -10,7 +10,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, ClassVar
 
-from dimos_policy.agents.agent import Agent, AgentResult, Limits, Prompt, StopReason, Tool
+from dimos_policy.agents.agent import Agent, AgentResult, Deadline, Limits, Prompt, StopReason, Tool
 from dimos_policy.errors import Refused
 from dimos_policy.store.steps import Step, ToolCall, Usage
 from dimos_policy.text import read_text
@@ -51,24 +51,21 @@ class Script(Agent):
         }
 
     def run(self, prompt: Prompt, tools: Sequence[Tool], limits: Limits) -> AgentResult:
-        deadline = awake() + limits.timeout_s
+        deadline = Deadline(limits.cancel, awake() + limits.timeout_s)
         tool = next((tool for tool in tools if tool.name == TOOL), None)
         steps: list[Step] = []
         stop: StopReason = "answer"
         for number, turn in enumerate(_turns(self._source(), self.cells), 1):
-            if limits.cancel.is_set():
-                stop = "cancelled"
-            elif awake() >= deadline:
-                stop = "timeout"
-            elif number > limits.max_turns:
+            if deadline.passed:
+                break
+            if number > limits.max_turns:
                 stop = "max_turns"
-            if stop != "answer":
                 break
             steps.append(_play(turn, number, tool))
             limits.on_step(steps[-1])
         if limits.cancel.is_set():
             stop = "cancelled"
-        elif stop == "answer" and awake() >= deadline:
+        elif stop == "answer" and deadline.passed:
             stop = "timeout"
         answer = next((step.message for step in reversed(steps) if step.message), "")
         return AgentResult(steps, answer, Usage(), stop)

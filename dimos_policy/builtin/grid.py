@@ -28,11 +28,8 @@ class Grid(BenchmarkAdapter):
             picture = _picture(walk) if self._pictures else None
             for index, order in enumerate(walk.orders):
                 asked = _ask(walk, order)
-                question: str | list[Content] = (
-                    [_PICTURE_LEGEND, picture, asked]
-                    if picture
-                    else f"{_TEXT_LEGEND}\n\n{_text(walk)}\n\n{asked}"
-                )
+                in_text = f"{_TEXT_LEGEND}\n\n{_text(walk)}\n\n{asked}"
+                question: str | list[Content] = [_PICTURE_LEGEND, picture, asked] if picture else in_text
                 yield BenchmarkItem(f"walk-{number:02}-{index}", question, f"walk-{number:02}")
 
     def score(

@@ -78,32 +78,16 @@ def run(
 ) -> None:
     """Let an agent explore each task, and score its frozen policy on held-out scenes. Or grade it on cases."""
     agent_settings, config = options.read_settings(settings)
-    _evaluate(
-        target,
-        output,
-        as_json,
-        dry_run,
-        agent=agent,
-        agent_settings=options.merge_agent(
-            agent_settings,
-            model=model,
-            thinking_level=thinking_level,
-            api_key_env=api_key_env,
-            base_url=base_url,
-        ),
-        config=options.merge_config(
-            config,
-            tasks=task or None,
-            tags=tags or None,
-            limit=limit,
-            repeats=repeats,
-            heldout_seeds=options.read_seeds(seeds),
-        ),
-        **options.given(
-            workers=workers, parallel_agents=parallel_agents, timeout=timeout, isolation=isolation
-        ),
-        **options.given(clock=clock, ray=ray, resume=resume, quiet=quiet),
+    agent_settings = options.merge_agent(
+        agent_settings, model=model, thinking_level=thinking_level, api_key_env=api_key_env, base_url=base_url
     )
+    heldout = options.read_seeds(seeds)
+    config = options.merge_config(
+        config, tasks=task or None, tags=tags or None, limit=limit, repeats=repeats, heldout_seeds=heldout
+    )
+    flags = options.given(workers=workers, parallel_agents=parallel_agents, timeout=timeout, ray=ray)
+    flags |= options.given(agent=agent, isolation=isolation, clock=clock, resume=resume, quiet=quiet)
+    _evaluate(target, output, as_json, dry_run, agent_settings=agent_settings, config=config, **flags)
 
 
 def space(
@@ -146,26 +130,17 @@ def space(
     """Put a task of Apple's SPACE benchmark to an agent, and score it with SPACE's own code."""
     agent_settings, config = options.read_settings(settings)
     agent_settings = options.merge_agent(
-        agent_settings,
-        model=model,
-        thinking_level=thinking_level,
-        api_key_env=api_key_env,
-        base_url=base_url,
-        tools=tools,
+        agent_settings, model=model, thinking_level=thinking_level, api_key_env=api_key_env, base_url=base_url
     )
+    agent_settings = options.merge_agent(agent_settings, tools=tools)
+    if agent == "pi":
+        agent_settings = {"tools": "python_exec"} | agent_settings
     config = options.merge_config(config, groups=groups, seed=seed, retries=retries)
     sample = read_settings(SampleConfig, Target(None, task, config, source="option"))
-    _evaluate(
-        space_adapter(task, sample.groups, source, data, progress_for(quiet)),
-        output,
-        as_json,
-        dry_run,
-        agent=agent,
-        agent_settings=({"tools": "python_exec"} if agent == "pi" else {}) | agent_settings,
-        config=config,
-        **options.given(workers=workers, parallel_agents=parallel_agents, isolation=isolation),
-        **options.given(resume=resume, quiet=quiet),
-    )
+    adapter = space_adapter(task, sample.groups, source, data, progress_for(quiet))
+    flags = options.given(workers=workers, parallel_agents=parallel_agents, isolation=isolation)
+    flags |= options.given(agent=agent, resume=resume, quiet=quiet)
+    _evaluate(adapter, output, as_json, dry_run, agent_settings=agent_settings, config=config, **flags)
 
 
 def list_(as_json: options.Json = False) -> None:

@@ -110,9 +110,8 @@ def _merge(values: dict[str, Any], flags: dict[str, Any], prefix: str) -> dict[s
 
 
 def _value(text: str) -> Any:
+    as_json = {"True": "true", "False": "false", "None": "null"}.get(text, text)
     try:
-        return json.loads(
-            {"True": "true", "False": "false", "None": "null"}.get(text, text), parse_constant=str
-        )
+        return json.loads(as_json, parse_constant=str)
     except (ValueError, RecursionError):
         return text

@@ -37,15 +37,11 @@ def freeze(
 ) -> None:
     """Check a policy against a benchmark's API, and seal it as an artifact."""
     config, flags = options.read_config(settings), options.given(isolation=isolation)
-    artifact = load_artifact(
-        freeze_file(file, output, benchmark=benchmark, task=task, data=data or (), config=config, **flags)
-    )
+    freeze_file(file, output, benchmark=benchmark, task=task, data=data or (), config=config, **flags)
+    artifact = load_artifact(output)
     if as_json:
-        show(
-            json.dumps(
-                {"policy_sha256": artifact.sha256, **artifact.manifest.model_dump(mode="json")}, indent=2
-            )
-        )
+        manifest = artifact.manifest.model_dump(mode="json")
+        show(json.dumps({"policy_sha256": artifact.sha256, **manifest}, indent=2))
     else:
         command = shlex.join(["dimos-policy", "replay", str(output), "--output", f"{output}-replay"])
         show(f"Frozen:  {output} ({artifact.sha256[:12]})\nReplay:  {command}")

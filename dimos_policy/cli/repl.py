@@ -124,9 +124,8 @@ def finish(
         return
     if not run.running:
         run.result()
-    _show(
-        Reply("The exploration is over. The run finishes by itself, in the background.", (), False), as_json
-    )
+    note = "The exploration is over. The run finishes by itself, in the background."
+    _show(Reply(note, (), False), as_json)
 
 
 @commands.command()

@@ -13,6 +13,7 @@ from dimos_policy.errors import Refused, unknown
 from dimos_policy.progress import printable
 from dimos_policy.review.export import FORMATS
 from dimos_policy.review.page.report import check_destination, save
+from dimos_policy.review.run import load_run
 from dimos_policy.review.wording import REPORT_FILE
 
 _Run = Annotated[Path, typer.Argument(help="A run directory.")]
@@ -69,7 +70,7 @@ def report(
         raise Refused(f"--format {form} gives a table, so it takes no --video and is no {REPORT_FILE}.")
     table = api.export(run, cast(Any, form))
     if output is not None:
-        save(check_destination(api.load_run(run), output), table.encode("utf-8", "replace"))
+        save(check_destination(load_run(run), output), table.encode("utf-8", "replace"))
     if as_json:
         show(json.dumps({"format": form, "table": table}))
     else:

@@ -3,7 +3,7 @@
 import importlib.util
 from collections.abc import Sequence
 
-from dimos_policy.cluster.transfer import Transfer
+from dimos_policy.cluster.transfer import RemoteWorker, Transfer
 from dimos_policy.errors import Refused
 from dimos_policy.jobs.ledger import HeldWorker, Ledger
 from dimos_policy.jobs.pool import Pool
@@ -21,4 +21,5 @@ def cluster_pool(
     transfer = Transfer(isolation, secrets)
     connect(address)
     transfer.cpus.update(result.value for result in on_every_node(transfer.check))
-    return RayPool(workers, secrets, lambda worker: HeldWorker(transfer.serve(worker), ledger)), transfer.cpus
+    pool = RayPool(workers, secrets, lambda worker: HeldWorker(RemoteWorker(worker, transfer), ledger))
+    return pool, transfer.cpus

@@ -3,10 +3,8 @@
 A job is pickled by the host and unpickled by its own worker. An agent's code is only bytes within it.
 """
 
-import dataclasses
 import functools
 import hashlib
-import importlib.metadata
 import io
 import os
 import pickle
@@ -14,15 +12,15 @@ import sys
 import tempfile
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from dimos_policy.episode.sandbox import Sandbox
 from dimos_policy.episode.source import SITE_FOLDERS, Source, find_top_level
 from dimos_policy.episode.task import Task, interpreter
-from dimos_policy.errors import InfrastructureError, Refused
-from dimos_policy.jobs.environment import cpu_features, trusted_environment
+from dimos_policy.errors import InfrastructureError, Refused, refusing_os_errors
+from dimos_policy.jobs.environment import cpu_features, installed_version, trusted_environment
 from dimos_policy.jobs.job import Job, JobResult, Value
 from dimos_policy.jobs.worker import Worker
 from dimos_policy.store.artifact import Artifact
@@ -60,15 +58,13 @@ def pack(root: Path, secrets: Mapping[str, str]) -> Bundle:
     """Hidden files, environments and runs stay behind. `secrets` are the values, by name, that must."""
     files, size, digest = {}, 0, hashlib.sha256()
     for path in _files(root, set()):
-        try:
+        with refusing_os_errors(f"{path} cannot be read, to send it to Ray's nodes"):
             if (size := size + path.stat().st_size) > MAX_BYTES:
                 raise Refused(
                     f"{root} holds over {MAX_BYTES >> 20} MiB, which is too much to send to Ray's nodes. "
                     "Give the benchmark a folder of its own, or install it as a package on every node."
                 )
             data = path.read_bytes()
-        except OSError as error:
-            raise Refused(f"{path} cannot be read, to send it to Ray's nodes: {error.strerror}.") from None
         if leaked := next((name for name, value in secrets.items() if value.encode() in data), None):
             raise Refused(
                 f"{path} holds the value of {leaked}, and would be sent to Ray's nodes with the benchmark. "
@@ -105,9 +101,6 @@ class Transfer:
         self._bundles: dict[Path, Bundle] = {}
         self._lock = threading.Lock()
 
-    def serve(self, worker: Worker) -> Worker:
-        return _RemoteWorker(worker, self)
-
     def bundle(self, root: Path) -> Bundle:
         """Packed once, so every node has the same files however they are edited meanwhile."""
         with self._lock:
@@ -116,7 +109,7 @@ class Transfer:
             return self._bundles[root]
 
 
-class _RemoteWorker:
+class RemoteWorker:
     def __init__(self, worker: Worker, transfer: Transfer) -> None:
         self._worker, self._transfer = worker, transfer
         self._checked = False
@@ -135,7 +128,7 @@ class _RemoteWorker:
         packer.dump(job.work)
         fresh = [bundle for digest, bundle in packer.bundles.items() if digest not in self._delivered]
         work = functools.partial(_unpack_and_run, fresh, buffer.getvalue())
-        result = self._worker.run(dataclasses.replace(job, work=work))
+        result = self._worker.run(replace(job, work=work))
         self._delivered.update(packer.bundles)
         return result
 
@@ -143,7 +136,7 @@ class _RemoteWorker:
         self._worker.close()
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclass(frozen=True)
 class _DeferredCall:
     """Unpickles as the result of a call, made on the node."""
 
@@ -167,7 +160,7 @@ class _Packer(pickle.Pickler):
         if isinstance(value, Task):
             return _task, (self._task_fields(value),)
         if isinstance(value, Sandbox):
-            return _sandbox, (vars(value) | {"private": self._paths(value.private)},)
+            return Sandbox, (value.isolation, self._paths(value.private))
         if isinstance(value, Artifact):
             return _artifact, (vars(value), {name: _version(name) for name in value.manifest.packages})
         return NotImplemented
@@ -227,10 +220,7 @@ def _digest(source: Source) -> str | None:
 
 @functools.cache
 def _version(name: str) -> str:
-    try:
-        return importlib.metadata.version(name)
-    except importlib.metadata.PackageNotFoundError:
-        return "none"
+    return installed_version(name) or "none"
 
 
 def _installation() -> dict[str, str]:
@@ -294,10 +284,6 @@ def _task(fields: Mapping[str, Any]) -> Task:
     except Refused as refusal:
         raise InfrastructureError(f"On a Ray node: {refusal}") from None
     return task
-
-
-def _sandbox(fields: Mapping[str, Any]) -> Sandbox:
-    return Sandbox(**fields)
 
 
 def _artifact(fields: Mapping[str, Any], packages: Mapping[str, str]) -> Artifact:

@@ -94,16 +94,12 @@ def _own_sigterm() -> Iterator[None]:
 def on_every_node(job: Job[Value]) -> list[JobResult[Value]]:
     """On each that has a CPU. A node that cannot do it is refused by name."""
     task: Any = ray.remote(attempt)
-    calls = [
-        (
-            f"{node['NodeManagerHostname']} ({node['NodeManagerAddress']})",
-            task.options(
-                num_cpus=0, scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
-            ).remote(job),
-        )
-        for node in ray.nodes()  # type: ignore[no-untyped-call]
-        if node["Alive"] and node["Resources"].get("CPU")
-    ]
+    calls = []
+    for node in ray.nodes():  # type: ignore[no-untyped-call]
+        if node["Alive"] and node["Resources"].get("CPU"):
+            there = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
+            call = task.options(num_cpus=0, scheduling_strategy=there).remote(job)
+            calls.append((f"{node['NodeManagerHostname']} ({node['NodeManagerAddress']})", call))
     if not calls:
         raise Refused("No node of the Ray cluster has a CPU. Add one with `ray start --address`.")
     results = []

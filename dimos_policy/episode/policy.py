@@ -63,25 +63,21 @@ def run_policy(
         "cpu_seconds": math.ceil(timeout_s) + 2,
     }
     memory, earlier_kills = usable_memory(), oom_kills()
-    started, their_started = socket.socketpair()
-    with started:
-        with their_started:
-            process = template.fork(arguments, [stage.client.fileno(), their_started.fileno()])
-        with contextlib.closing(process):
-            _await_start(process, started, stage)
-            stage.world.start_clock()
-            fault = _watch(process, stage, scratch, timeout_s)
-            killed = not process.alive and oom_kills() > earlier_kills
-            exit_code, cpu_seconds = process.stop()
-            # A cap that was passed between two looks counts all the same.
-            fault = fault or _passed_cap(process, scratch, cpu_seconds, timeout_s)
-            remove_tree(scratch)
-            if fault is None:
-                check_room(folder)
-                fault = _out_of_memory(memory) if killed and exit_code == -signal.SIGKILL else None
-            report = stage.end()
-            fault = fault or _judge(report, exit_code)
-            return PolicyRun(fault, report, read_output(process.output, KEPT_OUTPUT_BYTES))
+    with template.connected_fork(arguments, [stage.client.fileno()]) as (process, started):
+        _await_start(process, started, stage)
+        stage.world.start_clock()
+        fault = _watch(process, stage, scratch, timeout_s)
+        killed = not process.alive and oom_kills() > earlier_kills
+        exit_code, cpu_seconds = process.stop()
+        # A cap that was passed between two looks counts all the same.
+        fault = fault or _passed_cap(process, scratch, cpu_seconds, timeout_s)
+        remove_tree(scratch)
+        if fault is None:
+            check_room(folder)
+            fault = _out_of_memory(memory) if killed and exit_code == -signal.SIGKILL else None
+        report = stage.end()
+        fault = fault or _judge(report, exit_code)
+        return PolicyRun(fault, report, read_output(process.output, KEPT_OUTPUT_BYTES))
 
 
 def _await_start(process: Child, started: socket.socket, stage: Stage) -> None:
@@ -140,7 +136,5 @@ def _judge(report: Report, exit_code: int) -> Fault | None:
         return None
     if exit_code >= 0:
         return "policy_error", f"The policy's process exited with code {exit_code}."
-    return (
-        "policy_error",
-        f"The policy's process was ended by signal {-exit_code} ({signal.strsignal(-exit_code)}).",
-    )
+    how = f"signal {-exit_code} ({signal.strsignal(-exit_code)})"
+    return "policy_error", f"The policy's process was ended by {how}."

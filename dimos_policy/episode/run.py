@@ -47,9 +47,8 @@ def run_episode(
         ending = _ending(policy, fault, verdict, steps, stage.world.spec.horizon)
         if verdict.missed_ticks:
             ending += f" {verdict.missed_ticks} ticks passed while the policy was thinking."
-        log = episode_log(
-            policy.output, read_output(stage.blueprint.output), policy.report.calls, ending, steps
-        )
+        blueprint_output = read_output(stage.blueprint.output)
+        log = episode_log(policy.output, blueprint_output, policy.report.calls, ending, steps)
         files = {ACTION_LOG: actions, LOG_FILE: log, MEMORY_FILE: stage.memory_path.read_bytes()}
         printed = read_output(stage.world.process.output, 4096)
     outcome = EpisodeOutcome(

@@ -111,9 +111,8 @@ class EpisodeRunner:
         row = row or self._record(episode, self.pool.run_one(episode.job(self.isolation, self.timeout_s)))
         folder = self.directory.path / row.folder
         render_snapshots(row, episode.task, folder, self.pool)
-        return TrialRun(
-            f"trial-{episode.trial}", trial_outcome(row), folder, folder / LOG_FILE, folder / MEMORY_FILE
-        )
+        name = f"trial-{episode.trial}"
+        return TrialRun(name, trial_outcome(row), folder, folder / LOG_FILE, folder / MEMORY_FILE)
 
     def _finished_row(self, episode: Episode) -> EpisodeRow | None:
         row = self.directory.journal.get(EPISODE, episode.key)

@@ -59,11 +59,7 @@ class Sandbox:
             )
 
     def recipe(
-        self,
-        name: str,
-        role: str,
-        settings: Mapping[str, Any],
-        programs: Sequence[str] = (),
+        self, name: str, role: str, settings: Mapping[str, Any], programs: Sequence[str] = ()
     ) -> Recipe:
         """The role is given a `confinement` setting. With `programs`, it may start those."""
         confined = self.isolation == "sandbox"
@@ -98,10 +94,8 @@ def _standard_library() -> list[Path]:
 
 
 def _sites() -> list[Path]:
-    paths = (Path(entry) for entry in sys.path)
-    return list(
-        dict.fromkeys(path.resolve() for path in paths if path.name in SITE_FOLDERS and path.is_dir())
-    )
+    sites = (path for path in map(Path, sys.path) if path.name in SITE_FOLDERS and path.is_dir())
+    return list(dict.fromkeys(path.resolve() for path in sites))
 
 
 @functools.cache

@@ -44,28 +44,20 @@ class Report:
     calls: list[dict[str, Any]]
 
 
+@dataclass(eq=False)
 class Stage:
     """`client` is the one socket to the blueprint: hand it to a policy, or call `connect()`."""
 
-    def __init__(
-        self,
-        world: WorldProcess,
-        blueprint: Child,
-        control: Channel,
-        client: socket.socket,
-        heartbeat: int,
-        memory: Path,
-    ) -> None:
-        self.world = world
-        self.blueprint = blueprint
-        self.client = client
-        self.memory_path = memory
-        self._control = control
-        self._heartbeat = heartbeat
-        self._last_heard = awake()
-        self._last_cpu = 0.0
-        self._cpu_limit = math.inf
-        self._report: Report | None = None
+    world: WorldProcess
+    blueprint: Child
+    client: socket.socket
+    memory_path: Path
+    _control: Channel
+    _heartbeat: int
+    _last_heard: float = dataclasses.field(default_factory=awake)
+    _last_cpu: float = 0.0
+    _cpu_limit: float = math.inf
+    _report: Report | None = None
 
     def connect(self) -> Dimos:
         """Drive the stage from this process. Calls raise `EpisodeOver` once it is."""
@@ -122,9 +114,8 @@ class Stage:
                 raise self._lost("died")
         elif cpu_seconds > self._cpu_limit + _CPU_MARGIN_S:
             # A skill is deep in compiled code, where the blueprint cannot stop it. That earns no retry.
-            self.abandon(
-                "timed_out", f"The policy's skill calls used more than {self._cpu_limit:g} s of CPU."
-            )
+            detail = f"The policy's skill calls used more than {self._cpu_limit:g} s of CPU."
+            self.abandon("timed_out", detail)
         elif math.isfinite(self._cpu_limit) and cpu_seconds > self._last_cpu + _BUSY_S:
             self._last_heard, self._last_cpu = awake(), cpu_seconds
         elif awake() - self._last_heard > self.world.timeout_s + _SILENCE_MARGIN_S:
@@ -163,6 +154,6 @@ def open_stage(task: Task, seed: int, memory: Path, policy_timeout_s: float | No
             # A policy never sees its socket close, so it cannot act on the episode's end before it is killed.
             if end is not their_client or policy_timeout_s is None:
                 end.close()
-        stage = Stage(world, blueprint, Channel(control), client, heartbeat.fileno(), memory)
+        stage = Stage(world, blueprint, client, memory, Channel(control), heartbeat.fileno())
         stage.await_start(cpu_limit)
         yield stage

@@ -17,7 +17,8 @@ from dimos_policy.jobs.loaded import Watched
 from dimos_policy.jobs.template import Recipe
 from dimos_runtime.process.watch import OUR_PACKAGES
 
-_CHOICE = "dimos_runtime.robots.dimos.choice"
+_BLUEPRINT_ROLE = "dimos_runtime.robots.dimos.choice:role_for"
+_ATTACHED_ROLE = "dimos_runtime.robots.dimos.choice:attached_role"
 
 
 @dataclass(frozen=True)
@@ -60,25 +61,17 @@ class Task:
 
     def world_recipe(self) -> Recipe:
         settings = {"target": self.world.target, "task": self.name, "options": dict(self.options)}
-        return self._recipe(
-            "world", "dimos_scorers.server.role:WorldRole", settings, self.world, self.world_python
-        )
+        role = "dimos_scorers.server.role:WorldRole"
+        return self._recipe("world", role, settings, self.world, self.world_python)
 
     def blueprint_recipe(self) -> Recipe:
         if self.bus is None:
             settings: dict[str, Any] = {"target": self.blueprint.target, "clock": self.clock}
-            return self._recipe(
-                "blueprint", f"{_CHOICE}:role_for", settings, self.blueprint, self.blueprint_python
-            )
+            return self._recipe("blueprint", _BLUEPRINT_ROLE, settings, self.blueprint, self.blueprint_python)
         settings = {"settings": dict(self.bus.settings), "timeout_s": self.bus.timeout_s}
-        recipe = self._recipe(
-            "blueprint", f"{_CHOICE}:attached_role", settings, self.blueprint, self.bus.python
-        )
-        return replace(
-            recipe,
-            environment={**recipe.environment, **self.bus.environment},
-            path=[*recipe.path, *self.bus.path],
-        )
+        recipe = self._recipe("blueprint", _ATTACHED_ROLE, settings, self.blueprint, self.bus.python)
+        environment = {**recipe.environment, **self.bus.environment}
+        return replace(recipe, environment=environment, path=[*recipe.path, *self.bus.path])
 
     def _recipe(
         self, name: str, role: str, settings: dict[str, Any], source: Source, python: str | None

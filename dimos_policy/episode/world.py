@@ -107,13 +107,10 @@ class WorldProcess:
 @contextlib.contextmanager
 def open_world(task: Task, seed: int) -> Iterator[WorldProcess]:
     template = warm(task.world_recipe())
-    with contextlib.ExitStack() as stack:
-        control, their_control = map(stack.enter_context, socket.socketpair())
-        link, their_link = map(stack.enter_context, socket.socketpair())
-        with their_control, their_link:
-            descriptors = [their_control.fileno(), their_link.fileno()]
-            process = template.fork({"seed": seed, "horizon": task.horizon, "clock": task.clock}, descriptors)
-        stack.callback(process.close)
+    arguments = {"seed": seed, "horizon": task.horizon, "clock": task.clock}
+    control, theirs = socket.socketpair()
+    with control, theirs, template.connected_fork(arguments, [theirs.fileno()]) as (process, link):
+        theirs.close()
         yield WorldProcess(process, Channel(control), Channel(link), task, seed)
 
 

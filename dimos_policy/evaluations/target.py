@@ -10,11 +10,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, cast
 
-from pydantic import ValidationError
-
 from dimos_policy.episode.sandbox import ENTRY_POINTS
 from dimos_policy.episode.source import find_top_level
-from dimos_policy.errors import InfrastructureError, Refused, choose_from, invalid, unknown
+from dimos_policy.errors import InfrastructureError, Refused, choose_from, unknown
 from dimos_policy.evaluations.adapters.adapter import BenchmarkAdapter
 from dimos_policy.evaluations.cases.case import EvalCase, Suite
 from dimos_policy.evaluations.cases.case_file import SingleCase, is_case_file, read_case
@@ -22,7 +20,7 @@ from dimos_policy.evaluations.custom.evaluation import Evaluation
 from dimos_policy.evaluations.policies.benchmark import Benchmark, task_names
 from dimos_policy.evaluations.runner.target import Target
 from dimos_policy.importing import guarded, is_file_target, load_attribute, load_module
-from dimos_policy.store.files import check_version
+from dimos_policy.store.files import check_version, validated
 from dimos_policy.store.records import Record
 from dimos_policy.store.specification import NamedTarget
 from dimos_policy.text import read_json, user_path
@@ -70,15 +68,11 @@ def resolve(target: Given, config: Mapping[str, Any] | None = None) -> Target[Su
     check_version(path, {"schema_version": "1.0", **data}, "1.0")
     if is_case_file(data):
         return Target(read_case(path, data), target, config)
-    try:
-        named = _Spec.model_validate(data).evaluation
-    except ValidationError as error:
-        raise invalid(str(path), error, _Spec.model_fields) from None
+    named = validated(_Spec, data, str(path), _Spec.model_fields).evaluation
     reference = os.path.join(path.parent, named.name) if is_file_target(named.name) else named.name
     subject = _load(reference, path.parent)
-    return Target(
-        subject, reference, config, named.config, f"{path}: evaluation.config", path.parent.resolve()
-    )
+    source = f"{path}: evaluation.config"
+    return Target(subject, reference, config, named.config, source, path.parent.resolve())
 
 
 def resolve_benchmark(target: Given, config: Mapping[str, Any] | None = None) -> Target[Benchmark]:
@@ -169,9 +163,8 @@ def _is_subject(value: object) -> bool:
 
 
 def _is_suite(value: object) -> bool:
-    return (
-        isinstance(value, list | tuple) and bool(value) and all(isinstance(each, EvalCase) for each in value)
-    )
+    cases = value if isinstance(value, list | tuple) else ()
+    return bool(cases) and all(isinstance(each, EvalCase) for each in cases)
 
 
 def _entry_point(name: str) -> importlib.metadata.EntryPoint:

@@ -96,8 +96,7 @@ def describe_world(spec: WorldSpec, readings: Mapping[str, NDArray[Any]], instru
         "- Readings at the start:",
     ]
     for name, value in readings.items():
-        shown = (
-            np.round(value.astype(float), 3).tolist() if value.size <= _MAX_SHOWN else f"shape {value.shape}"
-        )
+        small = value.size <= _MAX_SHOWN
+        shown = np.round(value.astype(float), 3).tolist() if small else f"shape {value.shape}"
         lines.append(f"  - `{name}`: {shown}")
     return "\n".join(lines)

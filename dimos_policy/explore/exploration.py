@@ -3,11 +3,16 @@
 import contextlib
 import dataclasses
 import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from dimos_policy.agents.agent import Agent, AgentResult, Limits, extending
+from dimos_policy.agents.agent import Agent, AgentResult, Deadline, Limits, extending
+from dimos_policy.episode.runner import Episode, EpisodeRunner
+from dimos_policy.episode.task import Task
+from dimos_policy.episode.world import SOLVED_AT_START
 from dimos_policy.errors import InfrastructureError, Refused
 from dimos_policy.explore.assignment import Assignment, exploration_key, write_prompt
 from dimos_policy.explore.session import SessionLog, spend
@@ -122,9 +127,8 @@ class TrialBudget:
                 raise InfrastructureError(f"Debug trial {number} was lost: {trial.outcome.error}")
             stored = StoredTrial(run_id=trial.run_id, outcome=trial.outcome, **_gather(trial, folder))
             self._run.journal.add(TRIAL, key, stored)
-        return TrialRun(
-            stored.run_id, stored.outcome, folder, folder / stored.log_path, folder / stored.memory_path
-        )
+        log, memory = folder / stored.log_path, folder / stored.memory_path
+        return TrialRun(stored.run_id, stored.outcome, folder, log, memory)
 
 
 def _gather(trial: TrialRun, folder: Path) -> dict[str, str]:
@@ -145,12 +149,8 @@ def _copy_for_repl(trial: TrialRun, number: int, read_only: Path) -> dict[str, A
     copy = read_only / f"trial-{number}"
     shutil.copytree(trial.artifacts, copy, symlinks=True, dirs_exist_ok=True)
     paths = {name: str(copy / getattr(trial, name).relative_to(trial.artifacts)) for name in _PATHS}
-    return {
-        "run_id": trial.run_id,
-        "outcome": dataclasses.asdict(trial.outcome),
-        "artifacts": str(copy),
-        **paths,
-    }
+    outcome = dataclasses.asdict(trial.outcome)
+    return {"run_id": trial.run_id, "outcome": outcome, "artifacts": str(copy), **paths}
 
 
 def finished_exploration(run: RunDirectory, task: str, repeat: int) -> ExplorationRecord | None:
@@ -209,6 +209,7 @@ def _let_agent_work(
         return AgentResult((), "", Usage(), reason)
     source = budget.artifact(budget.used).source if trials else None
     left = log.remaining(limits)
+    deadline = Deadline(limits.cancel)
     repl: Repl = Repl(
         assignment.sandbox,
         "dimos_runtime.guest.submission:make_globals",
@@ -218,13 +219,30 @@ def _let_agent_work(
             "api": assignment.api,
         },
         lambda request: budget.answer(request, repl.read_only),
-        limits.cancel,
+        deadline,
     )
-
-    def extend(seconds: float) -> None:
-        repl.deadline += seconds
-
     with contextlib.closing(repl):
-        repl.deadline = awake() + left.timeout_s
+        deadline.at = awake() + left.timeout_s
         prompt = write_prompt(assignment, left if log.turns else limits, trials, source)
-        return log.run(agent, prompt, [repl.tool], extending(limits, extend))
+        return log.run(agent, prompt, [repl.tool], extending(limits, deadline.extend))
+
+
+@dataclass(frozen=True)
+class DebugTrials:
+    """An assignment's `run_trial`. Each trial takes the next of the `seeds`."""
+
+    task: Task
+    repeat: int
+    seeds: Sequence[int]
+    runner: EpisodeRunner
+    label: str
+    """What the progress calls the exploration."""
+
+    def __call__(self, artifact: Artifact, number: int, folder: Path) -> TrialRun:
+        seed = self.seeds[(number - 1) % len(self.seeds)]
+        trial = self.runner.run_trial(Episode(artifact, self.task, self.repeat, seed, "debug", number))
+        verdict = "succeeded" if trial.outcome.success else f"failed ({trial.outcome.status})"
+        if trial.outcome.error == SOLVED_AT_START:
+            verdict = f"proves nothing: the goal of seed {seed} is met at the start"
+        self.runner.progress(f"{self.label}: debug trial {number} {verdict}")
+        return trial

@@ -85,9 +85,8 @@ class SessionLog:
         folder = self._run.path / self._folder
         # Transcripts are lines, so those of a resumed session follow the earlier ones.
         earlier = {name: (folder / name).read_bytes() for name in result.files if (folder / name).is_file()}
-        self._run.write(
-            self._folder, {name: earlier.get(name, b"") + data for name, data in result.files.items()}
-        )
+        files = {name: earlier.get(name, b"") + data for name, data in result.files.items()}
+        self._run.write(self._folder, files)
         if result.stop_reason == "timeout" and not self.turns:
             raise InfrastructureError(f"The agent gave no reply at all within {limits.timeout_s:g} s.")
         if result.stop_reason == "cancelled" and not limits.cancel.is_set():

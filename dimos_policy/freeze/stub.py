@@ -138,9 +138,8 @@ def _record(name: str, record: dict[str, Any], methods: list[str] | None = None)
         default = "" if is_message or field["default"] is None else f" = {field['default']}"
         fields += [f"    {field['name']}: {field['type']}{default}", *_doc(field["doc"], 1)]
     methods = methods or [_method(key, each, skip=1) for key, each in record.get("methods", {}).items()]
-    text = _class(
-        f"{name}({record['base']})" if record.get("base") else name, record["doc"], fields + methods
-    )
+    heading = f"{name}({record['base']})" if record.get("base") else name
+    text = _class(heading, record["doc"], fields + methods)
     return text if is_message else f"@dataclass\n{text}"
 
 
@@ -151,9 +150,8 @@ def _method(name: str, method: dict[str, Any], skip: int = 0) -> str:
             parts.append("*")
         starred = starred or parameter["kind"] in ("KEYWORD_ONLY", "VAR_POSITIONAL")
         default = "" if parameter["default"] is None else f" = {parameter['default']}"
-        parts.append(
-            f"{_PREFIXES.get(parameter['kind'], '')}{parameter['name']}: {parameter['type']}{default}"
-        )
+        prefix = _PREFIXES.get(parameter["kind"], "")
+        parts.append(f"{prefix}{parameter['name']}: {parameter['type']}{default}")
     heading = f"    def {name}({', '.join(parts)}) -> {method['returns']}:"
     return "\n".join([heading, *_doc(method["doc"], 2)]) if method["doc"] else f"{heading} ..."
 

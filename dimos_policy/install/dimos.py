@@ -2,7 +2,6 @@
 
 import ctypes
 import shutil
-import subprocess
 import sys
 from collections.abc import Callable
 from importlib.resources import files
@@ -11,7 +10,7 @@ from pathlib import Path
 from dimos_policy.cache import cache_dir, environment_python
 from dimos_policy.errors import InfrastructureError, Refused
 from dimos_policy.install.environments import Environment, build_environment, is_ready
-from dimos_policy.install.installer import Finding, cache_lock
+from dimos_policy.install.installer import Finding, cache_lock, run_step
 
 _PINS = files("dimos_policy.install").joinpath("dimos_requirements.txt").read_text().splitlines()
 
@@ -59,21 +58,12 @@ def setup_dimos(progress: Callable[[str], None]) -> None:
 def findings() -> list[Finding]:
     python, ready, missing = environment_python("dimos"), is_ready(ENVIRONMENT), _missing_libraries()
     absent = "was built from other versions" if python.exists() else "is not installed"
+    found = f"{_version()} in {python.parent.parent}" if ready else f"its environment {absent}"
+    libraries = f"missing {', '.join(missing)}" if missing else "all found"
+    fix = _install_command(missing) if missing else ""
     return [
-        Finding(
-            name="DimOS",
-            ok=ready,
-            detail=f"{_version()} in {python.parent.parent}" if ready else f"its environment {absent}",
-            needed_for=_NEEDED_FOR,
-            fix="" if ready else "dimos-policy setup dimos",
-        ),
-        Finding(
-            name="DimOS libraries",
-            ok=not missing,
-            detail=f"missing {', '.join(missing)}" if missing else "all found",
-            needed_for=_NEEDED_FOR,
-            fix=_install_command(missing) if missing else "",
-        ),
+        Finding("DimOS", ready, found, _NEEDED_FOR, "" if ready else "dimos-policy setup dimos"),
+        Finding("DimOS libraries", not missing, libraries, _NEEDED_FOR, fix),
     ]
 
 
@@ -122,16 +112,9 @@ def _fetch_python(home: Path, progress: Callable[[str], None]) -> None:
     progress(f"Fetching a Python with a recent SQLite from conda-forge into {home}")
     shutil.rmtree(home, ignore_errors=True)
     options = ["-y", "-q", "-p", str(home), "--override-channels", "-c", "conda-forge"]
-    done = subprocess.run(
-        [conda, "create", *options, *_CONDA_PACKAGES],
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        errors="replace",
-        check=False,
-    )
-    if done.returncode or not _suits_dimos(home / "bin" / "python"):
+    code, output = run_step([conda, "create", *options, *_CONDA_PACKAGES])
+    if code or not _suits_dimos(home / "bin" / "python"):
         shutil.rmtree(home, ignore_errors=True)
-        output = "\n".join((done.stdout + done.stderr).strip().splitlines()[-20:])
         raise InfrastructureError(
             f"{conda} could not install a Python for DimOS:\n{output}\n"
             "Fix the cause and run `dimos-policy setup dimos` again."
@@ -140,8 +123,6 @@ def _fetch_python(home: Path, progress: Callable[[str], None]) -> None:
 
 def _suits_dimos(python: str | Path) -> bool:
     try:
-        return not subprocess.run(
-            [python, "-I", "-c", _SUITS_DIMOS], capture_output=True, check=False
-        ).returncode
+        return run_step([python, "-I", "-c", _SUITS_DIMOS])[0] == 0
     except OSError:
         return False

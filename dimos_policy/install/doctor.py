@@ -3,13 +3,13 @@
 import importlib
 import platform
 from collections.abc import Callable
-from importlib.metadata import PackageNotFoundError, version
 
 from dimos_policy.episode.machine import machine_problem
 from dimos_policy.episode.sandbox import sandbox_problem
 from dimos_policy.errors import unknown
 from dimos_policy.evaluations.target import list_evaluations
 from dimos_policy.install.installer import Finding
+from dimos_policy.jobs.environment import installed_version
 from dimos_policy.jobs.resources import usable_cores, usable_memory
 from dimos_runtime.guest import landlock
 
@@ -28,15 +28,10 @@ def setup(name: str, progress: Callable[[str], None]) -> None:
 def examine() -> list[Finding]:
     problem = sandbox_problem()
     unconfined = "Or pass --isolation process, which runs agent-written code unconfined." if problem else ""
+    detail = problem or f"Landlock ABI {landlock.abi()} and seccomp"
     findings = [
         Finding("Python", True, platform.python_version(), ESSENTIAL),
-        Finding(
-            "sandbox",
-            not problem,
-            problem or f"Landlock ABI {landlock.abi()} and seccomp",
-            ESSENTIAL,
-            unconfined,
-        ),
+        Finding("sandbox", not problem, detail, ESSENTIAL, unconfined),
         _resources(),
         _mujoco(),
     ]
@@ -53,13 +48,11 @@ def _resources() -> Finding:
     if problem := machine_problem():
         lack, _, fix = problem.partition(". ")
         return Finding("resources", False, f"{lack}.", ESSENTIAL, fix)
-    return Finding(
-        "resources", True, f"cores: {usable_cores()}; free memory: {usable_memory() >> 20:,} MiB", ESSENTIAL
-    )
+    detail = f"cores: {usable_cores()}; free memory: {usable_memory() >> 20:,} MiB"
+    return Finding("resources", True, detail, ESSENTIAL)
 
 
 def _mujoco() -> Finding:
-    try:
-        return Finding("MuJoCo", True, version("mujoco"), "tabletop")
-    except PackageNotFoundError:
-        return Finding("MuJoCo", False, "not installed", "tabletop", "pip install mujoco")
+    if version := installed_version("mujoco"):
+        return Finding("MuJoCo", True, version, "tabletop")
+    return Finding("MuJoCo", False, "not installed", "tabletop", "pip install mujoco")

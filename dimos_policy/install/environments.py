@@ -4,7 +4,6 @@ import json
 import os
 import shlex
 import shutil
-import subprocess
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,7 +11,7 @@ from pathlib import Path
 
 from dimos_policy.cache import environment_python
 from dimos_policy.errors import InfrastructureError
-from dimos_policy.install.installer import cache_lock
+from dimos_policy.install.installer import cache_lock, run_step
 
 _STAMP = "dimos-policy.json"
 
@@ -87,16 +86,8 @@ def _install(environment: Environment, folder: Path, base_python: str) -> None:
         steps.append([python, "-I", "-c", environment.check])
     for step in steps:
         # Run from the cache, so that the settings of whatever project the user stands in do not apply.
-        done = subprocess.run(
-            step,
-            cwd=folder.parent,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            errors="replace",
-            check=False,
-        )
-        if done.returncode:
-            output = "\n".join((done.stdout + done.stderr).strip().splitlines()[-20:])
+        code, output = run_step(step, folder.parent)
+        if code:
             raise InfrastructureError(
                 f"Building {environment.name} failed at `{shlex.join(step):.200}`:\n{output}\n"
                 f"Nothing was changed. Fix the cause and run `dimos-policy setup {environment.name}` again."

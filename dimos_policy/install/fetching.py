@@ -1,7 +1,6 @@
 """Another project's files: a download of known digest, a tar archive, or its source at one commit."""
 
 import gzip
-import hashlib
 import http.client
 import io
 import json
@@ -19,18 +18,13 @@ from typing import IO
 from dimos_policy.errors import InfrastructureError, Refused
 from dimos_policy.evaluations.adapters.revision import GitFailed, changed_files, git, head
 from dimos_policy.progress import Progress
-from dimos_policy.store.files import write_files
+from dimos_policy.store.files import file_sha256, write_files
 from dimos_runtime.process.lifetime import remove_tree
 
 _MIB = 1 << 20
 _TIMEOUT_S = 60
 _FRUITLESS_TRIES, _PAUSE_S = 3, 0.5
 _STAMP = ".dimos-policy.json"
-
-
-def file_sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def download(url: str, path: Path, sha256: str, progress: Progress) -> None:

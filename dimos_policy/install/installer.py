@@ -1,7 +1,8 @@
 """What every installer shares: filling a folder of the cache, and telling `doctor` what is there."""
 
 import fcntl
-from collections.abc import Callable, Iterator
+import subprocess
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -36,3 +37,9 @@ def cache_lock(folder: Path, progress: Callable[[str], None]) -> Iterator[None]:
         raise InfrastructureError(
             f"Cannot fill {folder}: {error}. Set DIMOS_POLICY_CACHE to a writable folder with free space."
         ) from None
+
+
+def run_step(command: Sequence[str | Path], cwd: Path | None = None) -> tuple[int, str]:
+    """Its exit code, and the last lines that it printed."""
+    done = subprocess.run(command, cwd=cwd, stdin=subprocess.DEVNULL, capture_output=True, errors="replace")
+    return done.returncode, "\n".join((done.stdout + done.stderr).strip().splitlines()[-20:])

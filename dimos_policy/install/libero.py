@@ -84,13 +84,8 @@ def setup_libero(progress: Callable[[str], None]) -> None:
 def findings() -> list[Finding]:
     osmesa = ctypes.util.find_library("OSMesa")
     ready = is_ready(ENVIRONMENT)
+    found = str(environment_python("libero")) if ready else "not installed, or built from other pins"
     return [
         Finding("OSMesa", bool(osmesa), osmesa or "not found", "libero", _INSTALL_OSMESA),
-        Finding(
-            "LIBERO",
-            ready,
-            str(environment_python("libero")) if ready else "not installed, or built from other pins",
-            "libero",
-            "dimos-policy setup libero",
-        ),
+        Finding("LIBERO", ready, found, "libero", "dimos-policy setup libero"),
     ]

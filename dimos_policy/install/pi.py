@@ -147,9 +147,8 @@ def _fetch_pi(node: Node, folder: Path) -> Path:
     folder.mkdir()
     shutil.copyfile(_LOCK_FILE, folder / "package-lock.json")
     dependencies = json.loads(_LOCK_FILE.read_bytes())["packages"][""]["dependencies"]
-    (folder / "package.json").write_text(
-        json.dumps({"name": "pi", "private": True, "dependencies": dependencies})
-    )
+    package = {"name": "pi", "private": True, "dependencies": dependencies}
+    (folder / "package.json").write_text(json.dumps(package))
     options = ["--ignore-scripts", "--no-audit", "--no-fund", "--no-update-notifier"]
     path = os.pathsep.join([str(node.path.parent), os.environ.get("PATH", os.defpath)])
     try:
@@ -173,7 +172,6 @@ def _run(command: Sequence[str], cwd: Path, environment: Mapping[str, str] | Non
             env=environment,
             stdin=subprocess.DEVNULL,
             capture_output=True,
-            text=True,
             errors="replace",
             timeout=_STEP_TIMEOUT_S,
         )

@@ -9,7 +9,7 @@ from string import Template
 
 from dimos_policy.episode.sandbox import ENTRY_POINTS
 from dimos_policy.episode.source import find_top_level
-from dimos_policy.errors import Refused
+from dimos_policy.errors import Refused, refusing_os_errors
 from dimos_policy.store.run_directory import partial_of
 from dimos_runtime.process.lifetime import remove_tree
 
@@ -32,7 +32,7 @@ def write_plugin(name: str, folder: Path) -> list[str]:
     paths = [Template(path).substitute(values) for path in _FILES]
     folder = folder.resolve()
     staging = partial_of(folder)
-    try:
+    with refusing_os_errors(f"{folder} cannot be written", "Name another with --output."):
         for taken in (folder, staging):
             if taken.exists() and (not taken.is_dir() or any(taken.iterdir())):
                 raise Refused(f"{taken} exists and is not an empty folder. Name another with --output.")
@@ -47,8 +47,6 @@ def write_plugin(name: str, folder: Path) -> list[str]:
                 entry.rename(folder / entry.name)
         finally:
             remove_tree(staging)
-    except OSError as error:
-        raise Refused(f"{folder} cannot be written: {error.strerror}. Name another with --output.") from None
     return paths
 
 

@@ -9,18 +9,12 @@ from dimos_policy.builtin.space.adapter import Materials, Space
 from dimos_policy.builtin.space.evaluator import package_versions
 from dimos_policy.builtin.space.release import QuestionFile, find_release, read_questions
 from dimos_policy.cache import cache_dir
-from dimos_policy.errors import InfrastructureError, Refused
+from dimos_policy.errors import InfrastructureError, Refused, refusing_os_errors
 from dimos_policy.evaluations.adapters.sampling import check_groups
-from dimos_policy.install.fetching import (
-    check_unchanged,
-    download,
-    fetch_checkout,
-    file_sha256,
-    read_checkout,
-    unpack,
-)
+from dimos_policy.install.fetching import check_unchanged, download, fetch_checkout, read_checkout, unpack
 from dimos_policy.install.installer import cache_lock
 from dimos_policy.progress import Progress
+from dimos_policy.store.files import file_sha256
 
 
 @dataclass(frozen=True)
@@ -102,10 +96,8 @@ def _download(origin: Origin, path: Path, progress: Progress) -> None:
 
 
 def _check_archive(archive: Path, wanted: str) -> None:
-    try:
+    with refusing_os_errors(f"{archive} cannot be read", "Check its permissions."):
         found = file_sha256(archive)
-    except OSError as error:
-        raise Refused(f"{archive} cannot be read: {error.strerror}. Check its permissions.") from None
     if found != wanted:
         raise Refused(
             f"{archive} has SHA-256 {found}, and SPACE's archive has {wanted}. Delete it and download it again. "

@@ -1,5 +1,6 @@
 """The environment variables that our own processes are given."""
 
+import importlib.metadata
 import os
 import re
 from collections.abc import Iterable
@@ -45,7 +46,12 @@ def clean_environment() -> dict[str, str]:
 def cpu_features() -> dict[str, str]:
     """What decides the last bits of a result on this machine, besides the versions of packages."""
     found = np.show_config(mode="dicts").get("SIMD Extensions", {})
-    return {
-        "cpu_features": " ".join([*found.get("baseline", ()), *found.get("found", ())]),
-        **numerics_environment(),
-    }
+    features = " ".join([*found.get("baseline", ()), *found.get("found", ())])
+    return {"cpu_features": features, **numerics_environment()}
+
+
+def installed_version(distribution: str) -> str | None:
+    try:
+        return importlib.metadata.version(distribution)
+    except importlib.metadata.PackageNotFoundError:
+        return None

@@ -9,6 +9,7 @@ import sys
 import threading
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
@@ -175,9 +176,7 @@ class HeldWorker:
         return self._worker.alive
 
     def run(self, job: Job[Value]) -> JobResult[Value]:
-        result, loaded = self._worker.run(
-            Job(job.key, partial(_with_loaded, job), job.affinity, job.retries)
-        ).value
+        result, loaded = self._worker.run(replace(job, work=partial(_with_loaded, job))).value
         # A failure too may come of a change, as when a file is saved half written.
         self._ledger.check(loaded)
         if isinstance(result, JobResult):

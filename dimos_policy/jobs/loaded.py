@@ -1,13 +1,13 @@
 """The files that a template and its forks have loaded, with their digests."""
 
 import functools
-import hashlib
 import json
 import os
 import tempfile
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from dimos_policy.store.files import file_sha256, sha256
 from dimos_runtime.process.watch import MISSING, OUR_PACKAGES, WRITTEN, file_state
 
 UNKNOWN = "unknown"
@@ -72,7 +72,7 @@ class FileLog:
         names = set(files) - names_written(loaded)
         # By a file's own name alone, since the folders above it depend on how it was imported.
         listed = {(os.path.basename(each.name), each.sha256) for each in loaded if each.name in names}
-        digest = hashlib.sha256(json.dumps([sorted(listed), variables]).encode()).hexdigest()
+        digest = sha256(json.dumps([sorted(listed), variables]).encode())
         self.build = Build(digest, [name for name in sorted(names) if not is_ours(name)], versions)
 
     def loaded(self) -> Loaded:
@@ -97,8 +97,7 @@ def digest_file(name: str, path: str, state: str) -> LoadedFile:
     if state in (MISSING, WRITTEN):
         return LoadedFile(name, path, state)
     try:
-        with open(path, "rb") as file:
-            digest = hashlib.file_digest(file, "sha256").hexdigest()
+        digest = file_sha256(path)
     except OSError:
         digest = MISSING
     return LoadedFile(name, path, digest if file_state(path) == state else UNKNOWN)

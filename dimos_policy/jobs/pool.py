@@ -200,7 +200,5 @@ class Pool:
         warm = {other.affinity for other in self._slots}
         about_to_take = {other.affinity for other in self._slots if other.idle}
         free = [affinity for affinity in self._waiting if affinity not in about_to_take]
-        cold = next((affinity for affinity in free if affinity not in warm), None)
-        return (
-            cold if cold is not None else max(free, key=lambda each: len(self._waiting[each]), default=None)
-        )
+        cold = [affinity for affinity in free if affinity not in warm]
+        return cold[0] if cold else max(free, key=lambda each: len(self._waiting[each]), default=None)

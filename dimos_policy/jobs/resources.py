@@ -21,10 +21,8 @@ def usable_cores() -> int:
     """Those of this process's CPU affinity, or its cgroups' quota, rounded up, if that is less."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     for group in _cgroups("cpu"):
-        quota = _words(group / "cpu.max") or [
-            *_words(group / "cpu.cfs_quota_us"),
-            *_words(group / "cpu.cfs_period_us"),
-        ]
+        files = ["cpu.max"] if _text(group / "cpu.max").strip() else ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
+        quota = [word for name in files for word in _text(group / name).split()]
         if len(quota) == 2 and quota[0].isdigit():
             cores = min(cores, math.ceil(int(quota[0]) / int(quota[1])))
     return cores
@@ -67,10 +65,6 @@ def _counts(path: Path) -> dict[str, int]:
 def _number(path: Path) -> int | None:
     text = _text(path).strip()
     return int(text) if text.isdigit() else None
-
-
-def _words(path: Path) -> list[str]:
-    return _text(path).split()
 
 
 def _text(path: Path) -> str:

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
@@ -136,6 +136,18 @@ class Template:
             raise
         return Child(self, pid, output)
 
+    @contextlib.contextmanager
+    def connected_fork(
+        self, arguments: Mapping[str, Any], descriptors: Sequence[int] = ()
+    ) -> Iterator[tuple["Child", socket.socket]]:
+        """A fork, and a socket to it, whose other end follows its `descriptors`. Both end with the block."""
+        ours, theirs = socket.socketpair()
+        with ours:
+            with theirs:
+                child = self.fork(arguments, [*descriptors, theirs.fileno()])
+            with contextlib.closing(child):
+                yield child, ours
+
     def request(self, verb: str, argument: Any, descriptors: Sequence[int] = ()) -> Any:
         with self._lock:
             try:
@@ -186,9 +198,8 @@ class Child:
         try:
             process = psutil.Process(self.pid)
             with process.oneshot():
-                return (
-                    None if process.status() == psutil.STATUS_ZOMBIE else float(sum(process.cpu_times()[:4]))
-                )
+                ended = process.status() == psutil.STATUS_ZOMBIE
+                return None if ended else float(sum(process.cpu_times()[:4]))
         except psutil.Error:
             return None
 

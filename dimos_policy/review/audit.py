@@ -1,6 +1,5 @@
 """Whether a run's files agree with each other. Nothing is simulated here."""
 
-import hashlib
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -25,7 +24,7 @@ from dimos_policy.review.run import (
 from dimos_policy.store.action_log import ACTION_LOG, load_action_log
 from dimos_policy.store.artifact import Manifest, load_artifact
 from dimos_policy.store.entries import EPISODE, EXPLORATION, SPEND, START, VERSIONS
-from dimos_policy.store.files import differences
+from dimos_policy.store.files import differences, file_sha256
 from dimos_policy.store.journal import Entries
 from dimos_policy.store.records import EpisodeRow, ExplorationRecord, task_folder
 from dimos_policy.store.run_directory import EPISODES_FILE, JOURNAL_FILE, RUN_FILE
@@ -49,17 +48,15 @@ def _policies(run: Run) -> Iterator[str]:
         (each.task, each.repeat): frozen_artifact(run, each.task, each.repeat) for each in run.record.policies
     }
     for row in run.episodes:
-        artifact = frozen.get((row.task, row.repeat))
+        artifact, folder = frozen.get((row.task, row.repeat)), task_folder(row.task, row.repeat)
         if row.phase == "debug":
-            artifact = load_artifact(
-                inside(run, f"{task_folder(row.task, row.repeat)}/submissions/{row.trial}")
-            )
+            artifact = load_artifact(inside(run, f"{folder}/submissions/{row.trial}"))
         elif artifact and not row.seen:
             manifest = artifact.manifest
             if row.seed in manifest.debug_seeds or row.initial_state_sha256 in manifest.debug_scenes:
                 yield f"{_row(run, row)} is a scene that the agent saw, and is not marked so."
         if row.policy_sha256 != (artifact and artifact.sha256):
-            yield f"{_row(run, row)} ran another policy than the one in {task_folder(row.task, row.repeat)}."
+            yield f"{_row(run, row)} ran another policy than the one in {folder}."
 
 
 def _action_logs(run: Run) -> Iterator[str]:
@@ -74,9 +71,7 @@ def _action_logs(run: Run) -> Iterator[str]:
             continue
         path = episode_file(run, row, ACTION_LOG)
         steps = len(load_action_log(path).actions)
-        with path.open("rb") as file:
-            digest = hashlib.file_digest(file, "sha256").hexdigest()
-        if digest != row.actions_sha256:
+        if file_sha256(path) != row.actions_sha256:
             yield f"{path} has changed: its SHA-256 is not the actions_sha256 of {name_episode(row)}."
         if steps != row.steps:
             yield f"{_row(run, row)} has {row.steps} steps, and {path} holds {steps}."

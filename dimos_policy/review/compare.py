@@ -9,7 +9,7 @@ from dimos_policy.episode.survey import comparable
 from dimos_policy.errors import Refused
 from dimos_policy.evaluations.cases.summary import join_groups
 from dimos_policy.evaluations.policies.official import binding_departures
-from dimos_policy.evaluations.policies.scoring import first_seeds
+from dimos_policy.evaluations.policies.scoring import first_seeds, scored_rows
 from dimos_policy.review.difference import Difference, Outcomes, Unit, difference, is_clustered, policy_counts
 from dimos_policy.review.run import Run, suite_summary, versions_of
 from dimos_policy.review.wording import marks, name_seeds
@@ -80,10 +80,8 @@ class Comparison(Difference):
             for name, side in (("A", self.a), ("B", self.b))
         ]
         rows = {**self.tasks, **({} if len(self.tasks) == 1 else {"all": self})}
-        table = [
-            ("", "A", "B", "B - A, points", "95% interval", "p"),
-            *(_cells(*each) for each in rows.items()),
-        ]
+        heading = ("", "A", "B", "B - A, points", "95% interval", "p")
+        table = [heading, *(_cells(*each) for each in rows.items())]
         widths = [max(map(len, column)) for column in zip(*table, strict=True)]
         lines += ["", *("  ".join(map(str.ljust, row, widths)).rstrip() for row in table), ""]
         pairing = "Paired" if self.paired else "UNPAIRED, since the runs share no seed"
@@ -156,12 +154,8 @@ def compare_runs(a: Run, b: Run) -> Comparison:
             if not groups
         },
         flipped=tuple(_flips(kept_a, kept_b)) if paired else (),
-        unpaired_a=(*_left_out(ours, common_a), *_left_out(common_a, kept_a, _PROVES_NOTHING), *_unscored(a)),
-        unpaired_b=(
-            *_left_out(theirs, common_b),
-            *_left_out(common_b, kept_b, _PROVES_NOTHING),
-            *_unscored(b),
-        ),
+        unpaired_a=_unpaired(a, ours, common_a, kept_a),
+        unpaired_b=_unpaired(b, theirs, common_b, kept_b),
         notes=tuple(dict.fromkeys(_notes(a, b, kept_a, unit))),
     )
 
@@ -187,9 +181,7 @@ def _informative(outcomes: Outcomes, runs: Sequence[Run]) -> Outcomes:
     solved: set[tuple[str, int | None]] = set()
     first: list[dict[tuple[str, int], int]] = []
     for run in runs:
-        rows = [
-            row for row in run.episodes if row.phase != "debug" and row.seed in outcomes.get(row.task, ())
-        ]
+        rows = [row for row in scored_rows(run.episodes) if row.seed in outcomes.get(row.task, ())]
         solved.update((row.task, row.seed) for row in rows if row.solved_at_start)
         solved.update((row.case_id, None) for row in run.cases if row.solved_at_start)
         first.append(first_seeds(rows))
@@ -212,12 +204,14 @@ def _left_out(every: Outcomes, kept: Outcomes, why: str = "") -> list[str]:
     return [line + why for line in _describe(scenes)]
 
 
-def _unscored(run: Run) -> list[str]:
+def _unpaired(run: Run, every: Outcomes, common: Outcomes, kept: Outcomes) -> tuple[str, ...]:
     tasks = run.score.tasks if run.score else {}
-    return [
+    return (
+        *_left_out(every, common),
+        *_left_out(common, kept, _PROVES_NOTHING),
         *(f"{task}, which has no score" for task, score in tasks.items() if score.success_rate is None),
         *(f"{row.case_id}, which has no grader" for row in run.cases if row.passed is None),
-    ]
+    )
 
 
 def _protocol(run: Run, other: Run, tasks: set[str]) -> dict[str, Any]:
@@ -243,10 +237,7 @@ def _notes(a: Run, b: Run, tasks: Iterable[str], unit: Unit) -> Iterator[str]:
     for name, run in (("A", a), ("B", b)):
         yield from (f"{name} is {mark}." for mark in marks(run.record) if mark.label == "off-protocol")
         yield from (f"{name}: {note}" for note in run.notes)
-        statuses = [
-            *(row.status for row in run.episodes if row.phase != "debug"),
-            *(row.status for row in run.cases),
-        ]
+        statuses = [row.status for row in scored_rows(run.episodes)] + [row.status for row in run.cases]
         if lost := statuses.count("infrastructure_error") + statuses.count("grader_error"):
             yield f"{lost} of {name}'s failures are the infrastructure's or a grader's, and count against it."
     if unit == "scene" and (a.record.explorations or b.record.explorations):
@@ -261,10 +252,8 @@ def _notes(a: Run, b: Run, tasks: Iterable[str], unit: Unit) -> Iterator[str]:
         (row.task, row.seed): row.initial_state_sha256 for row in a.episodes if row.initial_state_sha256
     }
     for row in b.episodes:
-        if row.initial_state_sha256 and scenes.get((row.task, row.seed)) not in (
-            None,
-            row.initial_state_sha256,
-        ):
+        scene = row.initial_state_sha256
+        if scene and scenes.get((row.task, row.seed), scene) != scene:
             yield f"The same seed does not give the same initial state in both, as in {row.task}, seed {row.seed}."
             break
 

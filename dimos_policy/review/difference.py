@@ -56,10 +56,8 @@ def difference(a: Outcomes, b: Outcomes, unit: Unit, groups: Mapping[str, str] |
         if clustered:
             bounds, p_value = _paired_in_groups(gains, groups, min(policies))
         else:
-            bounds, p_value = (
-                stats.paired_difference(only_a, only_b, len(gains)),
-                stats.mcnemar(only_a, only_b),
-            )
+            bounds = stats.paired_difference(only_a, only_b, len(gains))
+            p_value = stats.mcnemar(only_a, only_b)
     elif clustered:
         bounds, p_value = _unpaired_scenes(a, b)
     else:

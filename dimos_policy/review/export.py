@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from dimos_policy.errors import Refused, unknown
 from dimos_policy.progress import printable
 from dimos_policy.review.run import Run, suite_summary
-from dimos_policy.review.wording import marks, percent, span, uncertainty_lines
+from dimos_policy.review.wording import marks, percent, span, suite_uncertainty, uncertainty_lines
 from dimos_policy.store.records import TaskScore
 from dimos_policy.store.run_directory import RUN_FILE
 
@@ -44,9 +44,8 @@ def export_table(run: Run, form: str) -> str:
     table = _tasks(run) if run.score else _cases(run) if run.record.kind == "suite" else _items(run)
     caveats = [*map(str, marks(run.record)), *run.notes]
     if form == "csv":
-        return _csv(
-            [row | {"marks": "; ".join(run.marks), "notes": " | ".join(caveats)} for row in table.data]
-        )
+        said = {"marks": "; ".join(run.marks), "notes": " | ".join(caveats)}
+        return _csv([row | said for row in table.data])
     notes = [*table.notes, *caveats]
     return _markdown(table, notes) if form == "markdown" else _latex(table, notes)
 
@@ -63,9 +62,11 @@ def summary_items(run: Run) -> list[tuple[str, str]]:
 def _tasks(run: Run) -> _Table:
     assert run.score is not None
     several = len(run.score.tasks) > 1
-    scores: list[tuple[str, TaskScore]] = [*run.score.tasks.items(), *([("all tasks", run.score)] * several)]
+    scores: list[tuple[str, TaskScore]] = list(run.score.tasks.items())
+    if several:
+        scores.append(("all tasks", run.score))
     repeated = any(score.new_explorations for _, score in scores)
-    heading = ["Task", "Successes", "Rate", "95% interval", *["New explorations"] * repeated]
+    heading = ["Task", "Successes", "Rate", "95% interval", *(["New explorations"] if repeated else [])]
     table = _Table([], [heading], uncertainty_lines(run.score), several)
     for name, score in scores:
         spread, new_tasks = score.new_explorations, getattr(score, "new_tasks", None)
@@ -80,10 +81,9 @@ def _tasks(run: Run) -> _Table:
             }
         )
         rate = percent(score.success_rate)
-        intervals = [
-            span(score.ci95) if score.ci95 else "",
-            *[span(spread.ci95) if spread else ""] * repeated,
-        ]
+        intervals = [span(score.ci95) if score.ci95 else ""]
+        if repeated:
+            intervals.append(span(spread.ci95) if spread else "")
         table.cells.append([name, f"{score.successes}/{score.episodes}", rate, *intervals])
     table.notes.insert(0, "A task's 95% interval is for its frozen policies on new scenes.")
     if lost := run.score.infrastructure_errors:
@@ -99,19 +99,15 @@ def _cases(run: Run) -> _Table:
         cells.append([row.case_id, row.status, "" if row.score is None else f"{row.score:.2f}", passed])
     mean = "" if summary.mean_score is None else f"{summary.mean_score:.2f}"
     rate = percent(summary.pass_rate)
-    notes = (
-        [f"95% interval for this agent on new cases like these: {span(summary.ci95)}"] if summary.ci95 else []
-    )
     left_out = {"schema_version", "tags", "earlier_errors", "solved_at_start", "scene_sha256"}
     data = [row.model_dump(exclude=left_out) for row in run.cases]
-    return _Table(data, [*cells, ["all cases", "", mean, rate]], notes, True)
+    return _Table(data, [*cells, ["all cases", "", mean, rate]], suite_uncertainty(summary), True)
 
 
 def _items(run: Run) -> _Table:
     items = summary_items(run)
-    return _Table(
-        [{"label": label, "value": value} for label, value in items], [("Result", "Value"), *items], []
-    )
+    data: list[dict[str, object]] = [{"label": label, "value": value} for label, value in items]
+    return _Table(data, [("Result", "Value"), *items], [])
 
 
 def _bounds(name: str, bounds: tuple[float, float] | None) -> dict[str, object]:
@@ -150,13 +146,6 @@ def _latex(table: _Table, notes: Sequence[str]) -> str:
     if table.has_total:
         rows.insert(-1, r"\hline")
     columns = "l" + "r" * (len(table.cells[0]) - 1)
-    lines = [
-        rf"\begin{{tabular}}{{{columns}}}",
-        r"\hline",
-        heading,
-        r"\hline",
-        *rows,
-        r"\hline",
-        r"\end{tabular}",
-    ]
+    body = [r"\hline", heading, r"\hline", *rows, r"\hline"]
+    lines = [rf"\begin{{tabular}}{{{columns}}}", *body, r"\end{tabular}"]
     return "\n".join([*lines, *(rf"\par{{\footnotesize {plain(note)}}}" for note in notes)]) + "\n"

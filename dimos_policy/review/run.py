@@ -7,16 +7,21 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
-
-from dimos_policy.errors import Refused, invalid, unknown
+from dimos_policy.errors import Refused, unknown
 from dimos_policy.evaluations.cases.summary import describe_case_scenes, summarise_cases
 from dimos_policy.evaluations.policies.scoring import describe_scenes, score_run
 from dimos_policy.review.wording import marks, scene_marks
 from dimos_policy.seeds import format_seeds
 from dimos_policy.store.artifact import Artifact, load_artifact
 from dimos_policy.store.entries import PUBLISHED
-from dimos_policy.store.files import check_version, damaged_line, differences, read_objects, read_rows
+from dimos_policy.store.files import (
+    check_version,
+    damaged_line,
+    differences,
+    read_objects,
+    read_rows,
+    validated,
+)
 from dimos_policy.store.journal import Entries
 from dimos_policy.store.records import ARTIFACT_FOLDER, EpisodeRow, RunRecord, RunScore, task_folder
 from dimos_policy.store.results import RESULTS_FILE, CaseResult, SuiteSummary, read_results
@@ -83,9 +88,8 @@ class Run:
         for row in reversed(own):
             if (row.seed, row.repeat) == (seed, repeat):
                 return row
-        seeds, repeats = (
-            format_seeds(list({getattr(row, name) for row in own})) for name in ("seed", "repeat")
-        )
+        seeds = format_seeds(list({row.seed for row in own}))
+        repeats = format_seeds(list({row.repeat for row in own}))
         raise Refused(
             f"{task} has no episode with seed {seed!r} and repeat {repeat!r}. Seeds: {seeds}. Repeats: {repeats}."
         )
@@ -125,9 +129,8 @@ def find_run(path: PathLike) -> Path:
         return folder
     if folder.name and partial_of(folder).is_dir():
         raise Refused(f"{folder} is not finished. Continue {partial_of(folder)} with --resume.")
-    raise Refused(
-        f"{folder} {f'holds no {RUN_FILE}' if folder.exists() else 'does not exist'}. Name a run directory."
-    )
+    what = f"holds no {RUN_FILE}" if folder.exists() else "does not exist"
+    raise Refused(f"{folder} {what}. Name a run directory.")
 
 
 def read_run(folder: Path) -> Run:
@@ -197,10 +200,7 @@ def frozen_artifact(run: Run, task: str, repeat: int) -> Artifact | None:
 
 
 def suite_summary(run: Run) -> SuiteSummary:
-    try:
-        return SuiteSummary.model_validate(run.record.report)
-    except ValidationError as error:
-        raise invalid(f"{run.path / RUN_FILE}: report", error) from None
+    return validated(SuiteSummary, run.record.report, f"{run.path / RUN_FILE}: report")
 
 
 def versions_of(run: Run, task: str) -> dict[str, Any]:
@@ -211,9 +211,8 @@ def versions_of(run: Run, task: str) -> dict[str, Any]:
 
 def name_episode(row: EpisodeRow) -> str:
     repeat = f", repeat {row.repeat}" if row.repeat else ""
-    return f"{row.task}{repeat}, " + (
-        f"debug trial {row.trial}" if row.phase == "debug" else f"seed {row.seed}"
-    )
+    which = f"debug trial {row.trial}" if row.phase == "debug" else f"seed {row.seed}"
+    return f"{row.task}{repeat}, {which}"
 
 
 def check_rows(run: Run) -> None:
@@ -231,12 +230,12 @@ def check_rows(run: Run) -> None:
     planned = [(each.task, each.repeat, seed) for each in run.record.policies for seed in seeds]
     found = Counter((row.task, row.repeat, row.seed) for row in run.episodes if row.phase != "debug")
     missing = [key for key in planned if key not in found] if run.record.status == "completed" else []
-    for keys, what in ((missing, "has no row"), (found - Counter(planned), "has a row too many")):
-        for task, repeat, seed in keys:
-            raise Refused(
-                f"{run.path / EPISODES_FILE} {what} for {task}, repeat {repeat}, seed {seed}. "
-                "Restore the file from a copy."
-            )
+    if wrong := missing or list(found - Counter(planned)):
+        (task, repeat, seed), what = wrong[0], "has no row" if missing else "has a row too many"
+        raise Refused(
+            f"{run.path / EPISODES_FILE} {what} for {task}, repeat {repeat}, seed {seed}. "
+            "Restore the file from a copy."
+        )
 
 
 def check_totals(run: Run) -> tuple[str, ...]:
@@ -290,12 +289,10 @@ def published_record(run: Run) -> RunRecord | None:
 
 def _counts(record: RunRecord) -> dict[str, Any]:
     if record.kind == "suite":
-        return {
-            name: (record.report or {}).get(name) for name in ("cases", "passed", "pass_rate", "mean_score")
-        }
-    return record.model_dump(
-        include={"score": dict.fromkeys(_COUNTS, True) | {"tasks": {"__all__": _COUNTS}}}
-    )
+        report = record.report or {}
+        return {name: report.get(name) for name in ("cases", "passed", "pass_rate", "mean_score")}
+    wanted: Any = dict.fromkeys(_COUNTS, True) | {"tasks": {"__all__": _COUNTS}}
+    return record.model_dump(include={"score": wanted})
 
 
 def _intervals(record: RunRecord) -> dict[str, Any]:

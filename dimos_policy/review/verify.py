@@ -1,6 +1,5 @@
 """`verify`: does a run's score follow from its action logs?"""
 
-import importlib.metadata
 import platform
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -20,7 +19,7 @@ from dimos_policy.evaluations.policies.surveyed import survey_tasks
 from dimos_policy.evaluations.replay.drift import shorten
 from dimos_policy.evaluations.runner.services import Services, open_services
 from dimos_policy.evaluations.runner.settings import RunSettings
-from dimos_policy.jobs.environment import cpu_features
+from dimos_policy.jobs.environment import cpu_features, installed_version
 from dimos_policy.jobs.job import Job, JobResult
 from dimos_policy.progress import Progress
 from dimos_policy.review.audit import audit
@@ -41,6 +40,8 @@ from dimos_policy.store.action_log import ACTION_LOG, ActionLog, load_action_log
 from dimos_policy.store.records import EpisodeOutcome, EpisodeRow, Record
 
 _BITS = ("initial_state_sha256", "steps", "final_state_sha256", "reward")
+_Result = EpisodeOutcome | str
+"""An outcome, or why there is none."""
 _HEADLINES = {
     "identical": "IDENTICAL: every state, success and total is reproduced to the bit.",
     "same_outcomes": "SAME OUTCOMES: every success and total is reproduced, with different last bits.",
@@ -183,14 +184,10 @@ def _simulate(run: Run, tasks: Mapping[str, Task], services: Services, rerun: bo
     )
     results = _resimulate_all(run, rows, tasks, services, bool(drift) or unknown)
     compared = ("solved_at_start", "success", "departures")
-    found = [
-        *(
-            each
-            for row in rows
-            for each in _differ(row, results[row], compared, _BITS, "its action log gives")
-        ),
-        *_rerun_all(run, again, tasks, services),
-    ]
+    found: list[_Difference] = []
+    for row in rows:
+        found += _differ(row, results[row], compared, _BITS, "its action log gives")
+    found += _rerun_all(run, again, tasks, services)
     late = services.ledger.late_files().items()
     drift += tuple(f"{name} has changed" for name, now in late if run.record.late_files.get(name, now) != now)
     if found and unknown:
@@ -220,7 +217,7 @@ def _simulate(run: Run, tasks: Mapping[str, Task], services: Services, rerun: bo
     )
 
 
-def _unmarked_starts(results: Mapping[EpisodeRow, EpisodeOutcome | str]) -> Iterator[str]:
+def _unmarked_starts(results: Mapping[EpisodeRow, _Result]) -> Iterator[str]:
     rows = [row for row, now in results.items() if row.phase != "debug" and _was_not_noticed(row, now)]
     if rows:
         seeds = "; ".join(name_seeds(by_task((row.task, row.seed) for row in rows)))
@@ -230,16 +227,14 @@ def _unmarked_starts(results: Mapping[EpisodeRow, EpisodeOutcome | str]) -> Iter
         )
 
 
-def _was_not_noticed(row: EpisodeRow, now: EpisodeOutcome | str) -> bool:
+def _was_not_noticed(row: EpisodeRow, now: _Result) -> bool:
     return row.solved_at_start is None and isinstance(now, EpisodeOutcome) and bool(now.solved_at_start)
 
 
 def _resimulate_all(
     run: Run, rows: Sequence[EpisodeRow], tasks: Mapping[str, Task], services: Services, drifted: bool
-) -> dict[EpisodeRow, EpisodeOutcome | str]:
-    def simulate(
-        rows: Sequence[EpisodeRow], settle: bool, label: str
-    ) -> dict[EpisodeRow, EpisodeOutcome | str]:
+) -> dict[EpisodeRow, _Result]:
+    def simulate(rows: Sequence[EpisodeRow], settle: bool, label: str) -> dict[EpisodeRow, _Result]:
         jobs = []
         for row in rows:
             log, task = load_action_log(episode_file(run, row, ACTION_LOG)), tasks[row.task]
@@ -269,12 +264,10 @@ def _rerun_all(
     run: Run, rows: Sequence[EpisodeRow], tasks: Mapping[str, Task], services: Services
 ) -> Iterator[_Difference]:
     artifact = cache(lambda task, repeat: frozen_artifact(run, task, repeat))
-    jobs = [
-        Episode(artifact(row.task, row.repeat), tasks[row.task], row.repeat, row.seed, row.phase).job(
-            services.settings.isolation, services.settings.timeout
-        )
-        for row in rows
-    ]
+    jobs = []
+    for row in rows:
+        episode = Episode(artifact(row.task, row.repeat), tasks[row.task], row.repeat, row.seed, row.phase)
+        jobs.append(episode.job(services.settings.isolation, services.settings.timeout))
     for row, now in zip(rows, _results(jobs, services, "Policies"), strict=True):
         # Where a time limit cuts an episode off depends on the machine's speed.
         cut = row.status == "timed_out" or (isinstance(now, EpisodeOutcome) and now.status == "timed_out")
@@ -282,22 +275,19 @@ def _rerun_all(
         yield from _differ(row, now, ("success",), bits, "running the policy again gives")
 
 
-def _results(
-    jobs: Sequence[Job[EpisodeOutcome]], services: Services, label: str
-) -> list[EpisodeOutcome | str]:
-    """In the jobs' order: each one's outcome, or why it has none."""
-    results: dict[str, EpisodeOutcome | str] = {}
+def _results(jobs: Sequence[Job[EpisodeOutcome]], services: Services, label: str) -> list[_Result]:
+    """In the jobs' order."""
+    results: dict[str, _Result] = {}
     with services.progress.bar(label, len(jobs)) as advance:
         for finished in services.pool.run(jobs):
-            results[finished.job.key] = (
-                finished.result.value if finished.result else str(finished.failures[-1])
-            )
+            result = finished.result
+            results[finished.job.key] = result.value if result else str(finished.failures[-1])
             advance()
     return [results[job.key] for job in jobs]
 
 
 def _differ(
-    row: EpisodeRow, now: EpisodeOutcome | str, outcomes: Sequence[str], bits: Sequence[str], source: str
+    row: EpisodeRow, now: _Result, outcomes: Sequence[str], bits: Sequence[str], source: str
 ) -> Iterator[_Difference]:
     if isinstance(now, str):
         yield _Difference(True, f"{name_episode(row)}: {source} no outcome. {now}")
@@ -316,26 +306,20 @@ def _drift(run: Run, tasks: Mapping[str, Task], services: Services, rerun: bool)
     here = {"system": platform.system(), "machine": platform.machine(), **cpu_features()}
     pairs = [(record.platform, here), (record.versions, {name: _version(name) for name in record.versions})]
     for each in survey_tasks([(task, ()) for task in tasks.values()], services):
-        pairs.append(
-            comparable(versions_of(run, each.task.name), each.survey.versions, each.survey.old_digests)
-        )
+        recorded = versions_of(run, each.task.name)
+        pairs.append(comparable(recorded, each.survey.versions, each.survey.old_digests))
         if record.protocol and (horizon := record.protocol.horizons.get(each.task.name)):
             pairs.append(({"horizon": str(horizon)}, {"horizon": str(each.horizon)}))
     for policy in record.policies if rerun else ():
         if artifact := frozen_artifact(run, policy.task, policy.repeat):
-            pairs.append(
-                (artifact.manifest.packages, {name: _version(name) for name in artifact.manifest.packages})
-            )
+            packages = artifact.manifest.packages
+            pairs.append((packages, {name: _version(name) for name in packages}))
     for then, now in pairs:
-        for name, old, new in (
-            (name, then.get(name, "none"), now.get(name, "none")) for name in {**then, **now}
-        ):
+        for name in {**then, **now}:
+            old, new = then.get(name, "none"), now.get(name, "none")
             if old != new and (rerun or name != "blueprint"):
                 yield f"{name} was {shorten(str(old))}, and is {shorten(new)} here"
 
 
 def _version(name: str) -> str:
-    try:
-        return platform.python_version() if name == "python" else importlib.metadata.version(name)
-    except importlib.metadata.PackageNotFoundError:
-        return "none"
+    return platform.python_version() if name == "python" else installed_version(name) or "none"

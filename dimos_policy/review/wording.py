@@ -6,6 +6,7 @@ from typing import Any
 
 from dimos_policy.seeds import format_seeds
 from dimos_policy.store.records import RunRecord, RunScore
+from dimos_policy.store.results import SuiteSummary
 
 REPORT_FILE = "report.html"
 
@@ -63,9 +64,8 @@ def percent(rate: float | None) -> str:
 
 def agent_name(agent: Mapping[str, Any] | None) -> str:
     """With its model and thinking level, where it has them."""
-    return ", ".join(
-        str(agent[key]) for key in ("name", "model", "thinking_level") if agent and agent.get(key)
-    )
+    parts = ((agent or {}).get(key) for key in ("name", "model", "thinking_level"))
+    return ", ".join(str(part) for part in parts if part)
 
 
 def span(bounds: tuple[float, float]) -> str:
@@ -86,3 +86,8 @@ def uncertainty_lines(score: RunScore) -> list[str]:
             f"{100 * spread.sd_between_seeds:.1f} between sets of seeds."
         )
     return lines
+
+
+def suite_uncertainty(summary: SuiteSummary) -> list[str]:
+    bounds = summary.ci95
+    return [f"95% interval for this agent on new cases like these: {span(bounds)}"] if bounds else []

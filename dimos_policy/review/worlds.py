@@ -61,10 +61,8 @@ def tasks_of(run: Run, subject: Benchmark) -> dict[str, Task]:
     """Under the lockstep clock, whatever the run's: an action log holds every tick."""
     protocol, horizon = run.record.protocol, specification_of(run).config.horizon
     assert protocol is not None
-    names, offered = (
-        dict.fromkeys(each.task for each in run.record.policies),
-        task_names(subject, protocol.options),
-    )
+    names = dict.fromkeys(each.task for each in run.record.policies)
+    offered = task_names(subject, protocol.options)
     for name in names:
         if name not in offered:
             raise unknown(f"{subject.name} task", name, offered)

@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
-from dimos_policy.errors import Refused
+from dimos_policy.errors import Refused, refusing_os_errors
 from dimos_policy.store.files import dump_record, read_record, sha256, write_files
 
 SOURCE = "policy.py"
@@ -111,11 +111,8 @@ def load_artifact(folder: Path) -> Artifact:
         path = folder / name
         if not path.is_file():
             raise Refused(f"{path} is missing from the artifact. Restore it.")
-        try:
-            with path.open("rb") as file:
-                files[name] = file.read(MAX_BYTES + 1)
-        except OSError as error:
-            raise Refused(f"{path} cannot be read: {error.strerror}.") from None
+        with refusing_os_errors(f"{path} cannot be read"), path.open("rb") as file:
+            files[name] = file.read(MAX_BYTES + 1)
         if sha256(files[name]) != digest:
             converted = sha256(files[name].replace(b"\r\n", b"\n")) == digest
             cause = " Only its line ends differ; git's autocrlf may have converted them." if converted else ""

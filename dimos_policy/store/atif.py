@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from dimos_policy.store.steps import Content, Image, Step, Usage
+from dimos_policy.store.steps import Content, Image, Step, ToolCall, Usage
 
 SCHEMA_VERSION = "ATIF-v1.7"
 
@@ -63,17 +63,13 @@ def _agent_step(step: Step, scripted: bool, images: dict[str, bytes]) -> dict[st
             {"tool_call_id": call.id, "function_name": call.name, "arguments": call.arguments}
             for call in step.calls
         ]
-        entry["observation"] = {
-            "results": [
-                {
-                    "source_call_id": call.id,
-                    "content": _content(call.result, images),
-                    "extra": {"is_error": call.is_error},
-                }
-                for call in step.calls
-            ]
-        }
+        entry["observation"] = {"results": [_result(call, images) for call in step.calls]}
     return entry
+
+
+def _result(call: ToolCall, images: dict[str, bytes]) -> dict[str, Any]:
+    content = _content(call.result, images)
+    return {"source_call_id": call.id, "content": content, "extra": {"is_error": call.is_error}}
 
 
 def _metrics(usage: Usage) -> dict[str, Any]:

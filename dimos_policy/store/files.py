@@ -4,13 +4,13 @@ import hashlib
 import json
 import math
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from dimos_policy.errors import Refused, invalid
+from dimos_policy.errors import Refused, invalid, refusing_os_errors
 from dimos_policy.store.migrations import VERSIONS, migrate
 from dimos_policy.text import read_json
 
@@ -22,6 +22,11 @@ _MAX_RECORD_BYTES = 64 << 20
 
 def sha256(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
+
+
+def file_sha256(path: str | Path) -> str:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
@@ -73,10 +78,15 @@ def read_rows(path: Path, model: type[Model], most: int) -> list[Model]:
 def parse_record(path: Path, data: Any, model: type[Model], where: str = "") -> Model:
     """Data that was stored at `path`, in this version of its format or an older one."""
     check_version(path, data, model.model_fields["schema_version"].default)
+    return validated(model, migrate(model.__name__, data), f"{path}{where}")
+
+
+def validated(model: type[Model], data: object, source: str, keys: Iterable[str] = ()) -> Model:
+    """Raises `Refused`, as `invalid` words it."""
     try:
-        return model.model_validate(migrate(model.__name__, data))
+        return model.model_validate(data)
     except ValidationError as error:
-        raise invalid(f"{path}{where}", error) from None
+        raise invalid(source, error, keys) from None
 
 
 def check_version(path: Path, data: Any, latest: str) -> None:
@@ -107,14 +117,11 @@ def read_lines(path: Path, max_bytes: int = _MAX_RECORD_BYTES) -> Iterator[bytes
     """One at a time, each with its line end, so that a huge file is never held in memory."""
     if path.exists() and not path.is_file():
         raise Refused(f"{path} is not a file. Restore it from a copy.")
-    try:
-        with path.open("rb") as file:
-            for number, line in enumerate(iter(lambda: file.readline(max_bytes), b""), 1):
-                if len(line) == max_bytes:
-                    raise damaged_line(path, number, f": it is longer than {max_bytes >> 20} MiB")
-                yield line
-    except OSError as error:
-        raise Refused(f"{path} cannot be read: {error.strerror}. Restore it from a copy.") from None
+    with refusing_os_errors(f"{path} cannot be read", "Restore it from a copy."), path.open("rb") as file:
+        for number, line in enumerate(iter(lambda: file.readline(max_bytes), b""), 1):
+            if len(line) == max_bytes:
+                raise damaged_line(path, number, f": it is longer than {max_bytes >> 20} MiB")
+            yield line
 
 
 def damaged_line(path: Path, number: int, how: str = "") -> Refused:
@@ -133,9 +140,8 @@ def differences(a: Any, b: Any, path: str = "", tolerance: float = 1e-9) -> Iter
     elif isinstance(a, list | tuple) and isinstance(b, list | tuple) and len(a) == len(b):
         for index, (left, right) in enumerate(zip(a, b, strict=True)):
             yield from differences(left, right, f"{path}[{index}]", tolerance)
-    elif a != b and not (
-        isinstance(a, float)
-        and isinstance(b, float)
-        and math.isclose(a, b, rel_tol=tolerance, abs_tol=tolerance / 1000)
-    ):
+    elif isinstance(a, float) and isinstance(b, float):
+        if not math.isclose(a, b, rel_tol=tolerance, abs_tol=tolerance / 1000):
+            yield path, a, b
+    elif a != b:
         yield path, a, b

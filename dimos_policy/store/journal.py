@@ -110,9 +110,8 @@ class Journal(Entries):
 
     def add(self, kind: Kind[Value], key: str, value: Value) -> None:
         with self._lock:
-            self._places[kind.name][key] = self._append(
-                {"kind": kind.name, "key": key, "data": kind.dump(value)}
-            )
+            row = {"kind": kind.name, "key": key, "data": kind.dump(value)}
+            self._places[kind.name][key] = self._append(row)
 
     def close(self) -> None:
         self._file.close()

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 
-from dimos_policy.errors import Refused
+from dimos_policy.errors import Refused, refusing_os_errors
 from dimos_policy.store.entries import PUBLISHED, START, RunStart
 from dimos_policy.store.files import dump_record, read_record, sync_folder, write_files
 from dimos_policy.store.journal import Entries, Journal
@@ -44,7 +44,7 @@ def find_journal(output: Path) -> Entries | None:
 def check_output(output: Path, resume: bool = False) -> Path:
     """The absolute path of an output that can be written. Nothing is created."""
     path = user_path(output).resolve()
-    try:
+    with refusing_os_errors(f"--output {output} cannot be written", "Name another directory."):
         if path.exists() and not path.is_dir():
             raise Refused(f"--output {output} is a file. Name a new or empty directory.")
         if _is_used(path) and not (resume and (path / JOURNAL_FILE).is_file()):
@@ -65,10 +65,6 @@ def check_output(output: Path, resume: bool = False) -> Path:
             raise Refused(f"{partial} holds an unfinished run. {fix}, or name another --output.")
         with tempfile.TemporaryFile(dir=next(parent for parent in path.parents if parent.exists())):
             pass
-    except OSError as error:
-        raise Refused(
-            f"--output {output} cannot be written: {error.strerror}. Name another directory."
-        ) from None
     return path
 
 
@@ -120,9 +116,8 @@ class RunDirectory:
         self.write(".", {name: b"".join(row.model_dump_json().encode() + b"\n" for row in rows)})
 
     def write_record(self, record: RunRecord) -> None:
-        self.journal.add(
-            PUBLISHED, PUBLISHED.key, record.model_copy(update={"explorations": (), "policies": ()})
-        )
+        copy = record.model_copy(update={"explorations": (), "policies": ()})
+        self.journal.add(PUBLISHED, PUBLISHED.key, copy)
         self.write(".", {RUN_FILE: dump_record(record)})
 
     def log(self, text: str) -> None:

@@ -62,9 +62,8 @@ class PolicyConfig(Settings):
     @model_validator(mode="after")
     def _keep_seeds_apart(self) -> "PolicyConfig":
         if shared := sorted(set(self.debug_seeds) & set(self.heldout_seeds)):
-            rest = sorted(set(self.heldout_seeds) - set(shared)) or [
-                max(self.debug_seeds) + n for n in range(1, 51)
-            ]
+            beyond = [max(self.debug_seeds) + n for n in range(1, 51)]
+            rest = sorted(set(self.heldout_seeds) - set(shared)) or beyond
             raise ValueError(
                 f"heldout_seeds overlaps debug_seeds ({format_seeds(shared):.80}).\nA held-out scene must be one "
                 f'that the agent never saw. Use, for example, "{format_seeds(rest):.80}".'

@@ -1,7 +1,6 @@
 """The host's hold on one sandboxed Jupyter kernel, and what its cells show, cut to what a model can take."""
 
 import base64
-import binascii
 import codecs
 import contextlib
 import io
@@ -49,13 +48,9 @@ class Kernel:
         self.folder = Path(tempfile.mkdtemp(prefix="", dir=folder))
         self.scratch = self.folder / "scratch"
         self.scratch.mkdir()
-        address: Any = {
-            "transport": "ipc",
-            "ip": str(self.folder / "ipc" / "k"),
-            "key": secrets.token_hex(16),
-        }
+        (sockets := self.folder / "ipc").mkdir()
+        address: Any = {"transport": "ipc", "ip": str(sockets / "k"), "key": secrets.token_hex(16)}
         address |= {name: number for number, name in enumerate(_PORTS, 1)}
-        (self.folder / "ipc").mkdir()
         arguments = {
             "connection": address,
             "scratch": str(self.scratch),
@@ -81,12 +76,8 @@ class Kernel:
             self._client.load_connection_info(address)
             self._poller = zmq.Poller()
             self._await_ready()
-            for source in (
-                self._client.iopub_channel.socket,
-                self._client.shell_channel.socket,
-                ours.fileno(),
-                reader,
-            ):
+            iopub, shell = self._client.iopub_channel, self._client.shell_channel
+            for source in (iopub.socket, shell.socket, ours.fileno(), reader):
                 self._poller.register(source, zmq.POLLIN)
             self._connect()
             self._closing = stack.pop_all()
@@ -191,6 +182,6 @@ def _valid_image(encoded: object, media_type: str) -> Image | None:
             if len(data) > _MAX_IMAGE_BYTES or max(image.size) > _MAX_IMAGE_SIDE:
                 return None
             image.load()
-    except (ValueError, OSError, SyntaxError, binascii.Error, PIL.Image.DecompressionBombError):
+    except (ValueError, OSError, SyntaxError, PIL.Image.DecompressionBombError):
         return None
     return Image(data=data, media_type=media_type)

@@ -1,13 +1,11 @@
 """One persistent, sandboxed Python session, and the `python_exec` tool over it."""
 
 import contextlib
-import math
 import signal
-import threading
 from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
-from dimos_policy.agents.agent import TIME_IS_UP, Tool, ToolResult
+from dimos_policy.agents.agent import TIME_IS_UP, Deadline, Tool, ToolResult
 from dimos_policy.episode.machine import check_machine, check_room
 from dimos_policy.episode.sandbox import Sandbox
 from dimos_policy.episode.scratch import over_quota, scratch_bytes
@@ -15,6 +13,7 @@ from dimos_policy.errors import InfrastructureError
 from dimos_policy.jobs.folders import swept_folder
 from dimos_policy.jobs.job import RETRIES
 from dimos_policy.jobs.template import Template
+from dimos_policy.text import storable
 from dimos_policy.tools.kernel import MAX_CHARACTERS, CellOutput, Kernel
 from dimos_runtime.process.lifetime import remove_tree
 from dimos_runtime.wire.clock import awake
@@ -58,6 +57,7 @@ class Repl:
     """`make_globals` names the guest function that predefines names, from what `globals_data` returns.
 
     `answer` serves the kernel's requests while a cell runs. The kernel can read `read_only` and not change it.
+    No cell runs past the `deadline`.
     """
 
     def __init__(
@@ -66,20 +66,17 @@ class Repl:
         make_globals: str,
         globals_data: Callable[[], Any],
         answer: Callable[[Any], Any],
-        cancel: threading.Event,
+        deadline: Deadline,
     ) -> None:
-        self.deadline = math.inf
-        """On the `awake` clock. No cell runs past it."""
         with contextlib.ExitStack() as stack:
             self._folder = stack.enter_context(swept_folder(for_sockets=True))
             check_machine(folder=self._folder)
             self._closing = stack.pop_all()
         self.read_only = self._folder / "read-only"
         self.read_only.mkdir()
-        self._recipe = sandbox.recipe(
-            "REPL", "dimos_runtime.guest.kernel:KernelRole", {"make_globals": make_globals}
-        )
-        self._globals_data, self._answer, self._cancel = globals_data, answer, cancel
+        role = "dimos_runtime.guest.kernel:KernelRole"
+        self._recipe = sandbox.recipe("REPL", role, {"make_globals": make_globals})
+        self._globals_data, self._answer, self._deadline = globals_data, answer, deadline
         self._template = Template(self._recipe)
         self._kernel: Kernel | None = None
 
@@ -122,7 +119,7 @@ class Repl:
             )
         if not isinstance(timeout_s, int | float) or not timeout_s > 0:
             return ToolResult(["`timeout_s` must be a positive number of seconds."], True)
-        return self.execute(code.encode("utf-8", "replace").decode(), min(timeout_s, MAX_CELL_TIMEOUT_S))
+        return self.execute(storable(code), min(timeout_s, MAX_CELL_TIMEOUT_S))
 
     def _start_kernel(self) -> Kernel:
         for _ in range(RETRIES):
@@ -168,7 +165,7 @@ class Repl:
                 next_check = now + _POLL_SECONDS
             if over:
                 return "interrupted" if interrupted else ending
-            if self._cancel.is_set() or now > self.deadline:
+            if self._deadline.passed:
                 raise _Broken(TIME_IS_UP)
             if now > stop_at:
                 if interrupted:

@@ -158,9 +158,8 @@ class Shell:
             flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
             folder = os.open(self._scratch / skill_command.CALLS_FOLDER, flags | os.O_DIRECTORY)
             stack.callback(os.close, folder)
-            for name in [each for each in os.listdir(folder) if re.fullmatch("[0-9a-f]{16}", each)][
-                :_MAX_PROCESSES
-            ]:
+            names = [each for each in os.listdir(folder) if re.fullmatch("[0-9a-f]{16}", each)]
+            for name in names[:_MAX_PROCESSES]:
                 with contextlib.suppress(OSError):
                     stack.callback(os.close, file := os.open(name, flags, dir_fd=folder))
                     os.unlink(name, dir_fd=folder)
@@ -182,9 +181,8 @@ class Shell:
                 result = ToolResult([str(unknown("skill", skill[:80], self._skills))], True)
             case _:
                 result = ToolResult([f"A call is JSON of at most {_MAX_CALL_BYTES:,} bytes."], True)
-        self._images = [*self._images, *(part for part in result.content if isinstance(part, Image))][
-            -MAX_IMAGES:
-        ]
+        self._images += (part for part in result.content if isinstance(part, Image))
+        del self._images[:-MAX_IMAGES]
         draft = self.read_only / "answers" / "draft"
         draft.write_text(json.dumps([result.content[0], result.is_error]))
         draft.rename(draft.with_name(name))

@@ -6,6 +6,7 @@ import threading
 import psutil
 import pytest
 
+from dimos_policy.agents.agent import Deadline
 from dimos_policy.episode.sandbox import Sandbox
 from dimos_policy.tools.repl import Repl
 from tests.support.command import GOOD_POLICY, REACH
@@ -189,7 +190,7 @@ def repl():
         "dimos_runtime.guest.submission:make_globals",
         lambda: globals_data,
         answer,
-        threading.Event(),
+        Deadline(threading.Event()),
     )
     with contextlib.closing(session):
         yield session

@@ -1,6 +1,5 @@
 """One model call, with the environment's data encoded into the prompt."""
 
-import functools
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -41,7 +40,7 @@ class QuestionAnswer(PiOnCases):
     def describe(self) -> dict[str, Any]:
         return super().describe() | ({"encode_sha256": self._encoder_digest} if self.encode else {})
 
-    @functools.cached_property
+    @cached_property
     def _encoder_digest(self) -> str | None:
         """Taken once, as the encoder is imported once."""
         return self._source().digest()

@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from dimos_policy.errors import InfrastructureError, Refused
+from dimos_policy.errors import InfrastructureError, Refused, refusing_os_errors
 
 _VERSION = "1.0"
 _POLL_SECONDS = 0.1
@@ -48,13 +48,9 @@ class BackgroundRun:
         fresh = not self.folder.exists()
         if not fresh and not self._lock.is_file():
             raise Refused(f"{self.folder} is in the way. Move it, or name another --output.")
-        try:
+        with refusing_os_errors(f"{self.folder} cannot be written", "Name another --output."):
             self.folder.mkdir(parents=True, exist_ok=True)
             lock = self._lock.open("a")
-        except OSError as error:
-            raise Refused(
-                f"{self.folder} cannot be written: {error.strerror}. Name another --output."
-            ) from None
         with lock:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

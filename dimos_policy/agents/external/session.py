@@ -1,18 +1,18 @@
 """Where an outside client collects each task of a run, works on it, and says that it is done."""
 
-import dataclasses
 import math
 import threading
 from collections import deque
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
 from dimos_policy.agents.agent import AgentResult, Limits, Prompt, StopReason, Tool, ToolResult
 from dimos_policy.store.steps import Step, ToolCall, Usage
+from dimos_policy.text import storable
 from dimos_runtime.wire.clock import awake
 
 GET_TASK, LAST_RESULT, FINISH = "get_task", "last_result", "finish"
@@ -82,7 +82,7 @@ class ExternalSession:
         """List these beside the session's own. Clients keep the list, so it is set before they learn the address."""
         if taken := {tool.name for tool in tools} & {tool.name for tool in self._own}:
             raise ValueError(f"The tool name {taken.pop()!r} is reserved when the agent is external.")
-        relayed = [dataclasses.replace(tool, call=partial(self._relay, tool.name)) for tool in tools]
+        relayed = [replace(tool, call=partial(self._relay, tool.name)) for tool in tools]
         self.tools[:] = [self._own[0], *relayed, *self._own[1:]]
 
     def serve(self, prompt: Prompt, tools: Sequence[Tool], limits: Limits, idle_s: float) -> AgentResult:
@@ -152,7 +152,7 @@ class ExternalSession:
                 work.calls.popleft().result.set_result(ToolResult([self._ending], True))
 
     def _relay(self, name: str, arguments: Mapping[str, Any]) -> ToolResult:
-        call = _Call(name, {key: _storable(value) for key, value in arguments.items()})
+        call = _Call(name, {k: storable(v) if isinstance(v, str) else v for k, v in arguments.items()})
         with self._changed:
             work = self._work
             if work is None:
@@ -185,12 +185,6 @@ class ExternalSession:
     def _finish(self, arguments: Mapping[str, Any]) -> ToolResult:
         answer = "" if arguments.get("answer") is None else arguments["answer"]
         if not isinstance(answer, str) or len(answer) > _MAX_ANSWER_CHARACTERS:
-            return ToolResult(
-                [f"`answer` must be text of at most {_MAX_ANSWER_CHARACTERS:,} characters."], True
-            )
+            problem = f"`answer` must be text of at most {_MAX_ANSWER_CHARACTERS:,} characters."
+            return ToolResult([problem], True)
         return self._relay(FINISH, {"answer": answer})
-
-
-def _storable(value: Any) -> Any:
-    """JSON can carry half a surrogate pair, and the trajectory's UTF-8 cannot."""
-    return value.encode("utf-8", "replace").decode() if isinstance(value, str) else value

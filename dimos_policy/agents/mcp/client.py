@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
-from dimos_policy.agents.agent import TIME_IS_UP, Limits, Tool, ToolResult, extending
+from dimos_policy.agents.agent import TIME_IS_UP, Deadline, Limits, Tool, ToolResult, extending
 from dimos_policy.errors import InfrastructureError
 from dimos_policy.store.steps import Content, Image
 from dimos_runtime.wire.clock import awake
@@ -27,16 +27,12 @@ def remote_tools(url: str, limits: Limits) -> Iterator[tuple[list[Tool], Limits]
     """
     from anyio.from_thread import start_blocking_portal
 
-    deadline = awake() + limits.timeout_s
-
-    def extend(seconds: float) -> None:
-        nonlocal deadline
-        deadline += seconds
+    deadline = Deadline(limits.cancel, awake() + limits.timeout_s)
 
     def call(name: str, arguments: Mapping[str, Any]) -> ToolResult:
         future = portal.start_task_soon(_call, client, name, dict(arguments))
         while not concurrent.futures.wait([future], _POLL_S).done:
-            if limits.cancel.is_set() or awake() > deadline:
+            if deadline.passed:
                 future.cancel()
                 return ToolResult([TIME_IS_UP], True)
         with _blamed_on_server(url):
@@ -49,7 +45,7 @@ def remote_tools(url: str, limits: Limits) -> Iterator[tuple[list[Tool], Limits]
             client, listed = session.__enter__()
         try:
             tools = [Tool(t.name, t.description or "", t.input_schema, partial(call, t.name)) for t in listed]
-            yield tools, extending(limits, extend)
+            yield tools, extending(limits, deadline.extend)
         finally:
             # A server that is gone by now has cost the agent nothing.
             with contextlib.suppress(Exception):

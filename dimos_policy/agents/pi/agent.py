@@ -1,5 +1,6 @@
 """Pi's settings, the checks on them, and one run."""
 
+import contextlib
 import dataclasses
 import os
 import re
@@ -142,17 +143,11 @@ class Pi(Agent):
             **({"httpIdleTimeoutMs": 0} if local else {}),
         }
         providers = {self._provider: self._provider_config(model, known.get(self._model_id))}
+        chosen = ("--provider", self._provider, "--model", self._model_id, "--thinking", self.thinking_level)
         launch = Launch(
             node=node.path,
             root=root,
-            arguments=(
-                "--provider",
-                self._provider,
-                "--model",
-                self._model_id,
-                "--thinking",
-                self.thinking_level,
-            ),
+            arguments=chosen,
             config={"settings.json": settings, "models.json": {"providers": providers}},
             environment={name: os.environ[name] for name in passed if name in os.environ}
             | {KEY_VARIABLE: self._key()},
@@ -308,15 +303,8 @@ def _host(base_url: str) -> str:
         raise Refused(
             f"base_url must hold no user, password or query: the key goes in api_key_env. {example}"
         )
-    try:
-        url = urlsplit(base_url)
-        if (
-            url.scheme in ("http", "https")
-            and url.hostname
-            and url.port != 0
-            and not re.search(r"\s", base_url)
-        ):
+    with contextlib.suppress(ValueError):
+        url, has_space = urlsplit(base_url), re.search(r"\s", base_url)
+        if url.scheme in ("http", "https") and url.hostname and url.port != 0 and not has_space:
             return url.hostname
-    except ValueError:
-        pass
     raise Refused(f"base_url {base_url!r} is not an http or https URL. {example}")

@@ -18,6 +18,7 @@ _log = logging.getLogger(__name__)
 
 _NO_RESULT = "The run ended before this call gave a result."
 _VOID = "it completed a reply with no output and no tokens"
+_NO_ANSWER = Failure("request", "Pi stopped without an answer.")
 _LONGEST_ERROR = 2000
 _CHANCES = 3
 """How often in a row a model that has tools is asked to go on after a lapse."""
@@ -128,7 +129,7 @@ class Conversation:
             case "stalled":
                 self._wait_to_retry()
             case "settled":
-                raise Stop("error", Failure("request", "Pi stopped without an answer."))
+                raise Stop("error", _NO_ANSWER)
         return {}
 
     def close_step(self) -> Step | None:
@@ -171,16 +172,13 @@ class Conversation:
         response = request["response"]
         self._reached |= "status" in response
         self._spend(replies.usage(message))
-        lapse, failed = (
-            replies.lapse(message, "refused" in response),
-            message["stopReason"] in ("error", "aborted"),
-        )
+        lapse = replies.lapse(message, "refused" in response)
+        failed = message["stopReason"] in ("error", "aborted")
         if lapse or not (failed or replies.is_empty(message)):
             self._failures.clear()
             return message, lapse
-        error = self._redactor.diagnostic(
-            message.get("errorMessage") or ("no reason given" if failed else _VOID)
-        )
+        reason = message.get("errorMessage") or ("no reason given" if failed else _VOID)
+        error = self._redactor.diagnostic(reason)
         self._failures.append(read_failure(error, response, self._reached))
         return message | {"stopReason": "error", "errorMessage": error[:_LONGEST_ERROR]}, None
 
@@ -226,25 +224,18 @@ class Conversation:
         return self._notes or context.NO_NOTES
 
     def _wait_to_retry(self) -> None:
-        failure = (
-            self._failures[-1] if self._failures else Failure("request", "Pi stopped without an answer.")
-        )
+        failure = self._failures[-1] if self._failures else _NO_ANSWER
         retry = sum(each.cause == failure.cause for each in self._failures)
         seconds = failure.wait_s(retry, self._retry_delay_s)
         if seconds is None:
             raise Stop("error", failure)
-        what = (
-            "is limiting requests"
-            if failure.cause == "rate_limit"
-            else f"failed ({' '.join(failure.text.split()):.120})"
-        )
+        words = " ".join(failure.text.split())
+        what = "is limiting requests" if failure.cause == "rate_limit" else f"failed ({words:.120})"
         # The failed request's own time is given back too.
         lost, until = awake() - self._asked_at + seconds, awake() + seconds
         self._deadline += lost
-        self._limits.on_wait(
-            lost,
-            f"the provider {what}; waiting {seconds:.0f} s for retry {retry} of {RETRIES[failure.cause]}",
-        )
+        why = f"the provider {what}; waiting {seconds:.0f} s for retry {retry} of {RETRIES[failure.cause]}"
+        self._limits.on_wait(lost, why)
         if self._limits.cancel.wait(until - awake()):
             raise Stop("cancelled")
 
@@ -260,9 +251,8 @@ class Conversation:
         """Pi itself answers a call that names no tool, or whose arguments break the schema."""
         if not self._tool_answered:
             texts = [block["text"] for block in request["content"] if block["type"] == "text"]
-            self._results.append(
-                {"result": tuple(self._redactor.value(texts)), "is_error": request["isError"]}
-            )
+            result = tuple(self._redactor.value(texts))
+            self._results.append({"result": result, "is_error": request["isError"]})
         self._tool_answered = False
 
     def _spend(self, usage: Usage) -> None:

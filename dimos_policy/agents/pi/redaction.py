@@ -5,6 +5,8 @@ import re
 from typing import Any
 from urllib.parse import quote
 
+from dimos_policy.text import storable
+
 REDACTED = "[redacted]"
 
 # A local server takes a stand-in such as "x" or "EMPTY". Removing that everywhere would corrupt code.
@@ -26,7 +28,7 @@ class Redactor:
     def value(self, value: Any) -> Any:
         """A JSON value less the key, and less the lone surrogates that no file can hold."""
         if isinstance(value, str):
-            text = value.encode("utf-8", "replace").decode()
+            text = storable(value)
             return self.diagnostic(text) if self._secret else text
         if isinstance(value, dict):
             return {self.value(name): self.value(item) for name, item in value.items()}

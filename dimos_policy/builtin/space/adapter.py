@@ -86,11 +86,9 @@ class Space(FetchingAdapter):
         }
 
     def departures(self) -> list[str]:
-        found = (
-            []
-            if self._materials.archive_sha256
-            else ["the data is a folder, not checked against SPACE's archive"]
-        )
+        found = []
+        if not self._materials.archive_sha256:
+            found.append("the data is a folder, not checked against SPACE's archive")
         groups = {self._ordinals[name] // GROUP_ROWS for name in self._asked}
         if uneven := sum(not self._materials.questions.is_flat(group) for group in groups):
             found.append(

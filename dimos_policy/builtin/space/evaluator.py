@@ -1,6 +1,5 @@
 """One pass of SPACE's own loop over some rows, in a process of its own that has no key."""
 
-import importlib.metadata
 import json
 import subprocess
 import sys
@@ -14,7 +13,7 @@ from dimos_policy.builtin.space import bridge
 from dimos_policy.builtin.space.release import DATA_PREFIX
 from dimos_policy.errors import InfrastructureError, Refused
 from dimos_policy.evaluations.adapters.adapter import BenchmarkReply
-from dimos_policy.jobs.environment import trusted_environment
+from dimos_policy.jobs.environment import installed_version, trusted_environment
 from dimos_policy.jobs.folders import swept_folder
 from dimos_policy.jobs.resources import usable_cores
 from dimos_policy.jobs.template import read_output
@@ -38,13 +37,8 @@ class Pass:
 
 def package_versions() -> dict[str, str]:
     """Of what SPACE's question loop really uses. Raises `Refused` if any is missing."""
-    versions, missing = {}, []
-    for name in _PACKAGES:
-        try:
-            versions[name] = importlib.metadata.version(name)
-        except importlib.metadata.PackageNotFoundError:
-            missing.append(name)
-    if missing:
+    versions = {name: found for name in _PACKAGES if (found := installed_version(name))}
+    if missing := [name for name in _PACKAGES if name not in versions]:
         raise Refused(f"SPACE's code needs {', '.join(missing)}. Run `pip install 'dimos-policy[space]'`.")
     return versions
 

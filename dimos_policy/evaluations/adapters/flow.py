@@ -1,5 +1,6 @@
 """An adapter's items in the case flow: sampled before it, and scored by the benchmark after it."""
 
+import contextlib
 import json
 import numbers
 import sys
@@ -79,9 +80,8 @@ class AdapterFlow(CaseFlow):
         rows = sample_rows(adapter.name, items, config.groups, seed)
         cases: list[EvalCase] = guarded(adapter.name, lambda: _cases(adapter, [items[row] for row in rows]))
         suite = Suite(adapter.name, cases, *guarded(adapter.name, lambda: _home(adapter)))
-        super().__init__(
-            Target(suite, suite.name, {"retries": config.retries}), output, agent, limits, services
-        )
+        as_suite = Target(suite, suite.name, {"retries": config.retries})
+        super().__init__(as_suite, output, agent, limits, services)
         self._adapter = adapter
         self._departures: list[str] = guarded(adapter.name, lambda: _listed(adapter, "departures", str))
         self._manifest = Manifest(
@@ -230,10 +230,8 @@ def _home(adapter: BenchmarkAdapter) -> tuple[Path, tuple[str, ...]]:
     """The folder that its cases' paths are relative to, and what to hide. Its own file may hold the key."""
     file = getattr(sys.modules.get(type(adapter).__module__), "__file__", None)
     own = [Path(file).resolve()] if file else []
-    private = tuple(
-        str(Path(path).resolve()) for path in [*own, *_listed(adapter, "private_paths", str | PathLike)]
-    )
-    return own[0].parent if own else Path.cwd(), private
+    hidden = [*own, *_listed(adapter, "private_paths", str | PathLike)]
+    return own[0].parent if own else Path.cwd(), tuple(str(Path(path).resolve()) for path in hidden)
 
 
 def _listed(adapter: BenchmarkAdapter, method: str, kind: Any) -> list[Any]:
@@ -256,13 +254,8 @@ def _scored(row: CaseResult, threshold: float, score: float, prediction: Any) ->
 def _storable(prediction: Any) -> Any:
     """A parser passes on whatever the model wrote, such as NaN, half a surrogate pair or a deep list."""
     prediction = prediction.item() if isinstance(prediction, np.generic) else prediction
-    plain = prediction is None or isinstance(prediction, str | int | float)
-    try:
-        if (
-            plain
-            and len(json.dumps(prediction, allow_nan=False, ensure_ascii=False).encode()) < _MAX_PREDICTION
-        ):
-            return prediction
-    except ValueError:
-        pass
+    if isinstance(prediction, str | int | float | None):
+        with contextlib.suppress(ValueError):
+            if len(json.dumps(prediction, allow_nan=False, ensure_ascii=False).encode()) < _MAX_PREDICTION:
+                return prediction
     return ascii(prediction)[:_MAX_PREDICTION]

@@ -24,7 +24,6 @@ def git(folder: Path, *arguments: str) -> bytes:
             stdin=subprocess.DEVNULL,
             capture_output=True,
             timeout=_TIMEOUT_S,
-            check=False,
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         raise GitFailed(str(error)) from None

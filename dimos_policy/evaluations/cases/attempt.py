@@ -6,8 +6,9 @@ import json
 import numbers
 import threading
 import traceback
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, wait
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -37,6 +38,7 @@ from dimos_policy.explore.session import OutOfTime, SessionLog
 from dimos_policy.jobs.job import CodeChanged
 from dimos_policy.store.results import CaseResult, CaseStatus, case_folder
 from dimos_policy.store.run_directory import RunDirectory
+from dimos_policy.text import storable
 from dimos_runtime.client.trial import MEMORY_FILE
 from dimos_runtime.memory.reader import open_memory
 from dimos_runtime.wire.clock import awake
@@ -69,13 +71,13 @@ def attempt_case(
     prompt, answer, reason, error, verdict = Prompt("", case.instruction), "", "error", None, None
     with contextlib.ExitStack() as stack:
         env = stack.enter_context(contextlib.closing(OpenEnvironment(prepared, sandbox, modules, deadline)))
-        limits = extending(limits, lambda seconds: env.start_clock(deadline.at - awake() + seconds))
+        limits = extending(limits, deadline.extend)
         log, permanent = None, False
         try:
             with prepared.ledger.holding_templates():  # Before the agent is paid for.
                 prompt, tools = equip(agent, case.instruction, env)
             log = stack.enter_context(contextlib.closing(SessionLog(run, key, folder)))
-            env.start_clock(limits.timeout_s)
+            deadline.at = awake() + limits.timeout_s
             result = _let_agent_work(agent, prompt, tools, limits, log, deadline)
             answer, reason, permanent = result.answer, result.stop_reason, result.permanent
             if reason == "error":
@@ -105,7 +107,7 @@ def attempt_case(
         group=case.group or case.id,
         tags=tuple(sorted(case.tags)),
         instruction="\n".join(part if isinstance(part, str) else "[image]" for part in case.instruction),
-        answer=_storable(answer),
+        answer=storable(answer),
         stop_reason=reason,
         turns=len(steps),
         tool_calls=sum(len(step.calls) for step in steps),
@@ -121,7 +123,7 @@ def _let_agent_work(
 ) -> AgentResult:
     """On a thread of its own, so that a user's agent that never returns cannot hold the run."""
     future: Future[AgentResult] = Future()
-    timed = [dataclasses.replace(tool, call=_timed(tool.call, deadline)) for tool in tools]
+    timed = [dataclasses.replace(tool, call=partial(_call_in_time, tool, deadline)) for tool in tools]
 
     def work() -> None:
         try:
@@ -143,15 +145,10 @@ def _let_agent_work(
     return future.result()
 
 
-def _timed(
-    call: Callable[[Mapping[str, Any]], ToolResult], deadline: Deadline
-) -> Callable[[Mapping[str, Any]], ToolResult]:
-    def timed(arguments: Mapping[str, Any]) -> ToolResult:
-        if awake() > deadline.at + _LATE_CALL_S:
-            raise OutOfTime
-        return ToolResult([TIME_IS_UP], True) if deadline.passed else call(arguments)
-
-    return timed
+def _call_in_time(tool: Tool, deadline: Deadline, arguments: Mapping[str, Any]) -> ToolResult:
+    if awake() > deadline.at + _LATE_CALL_S:
+        raise OutOfTime
+    return ToolResult([TIME_IS_UP], True) if deadline.passed else tool.call(arguments)
 
 
 def _keep(folder: Path, exchange: Mapping[str, Any]) -> None:
@@ -194,9 +191,5 @@ def _grade(prepared: Prepared, outcome: Outcome, verdict: Verdict | None, run: R
 
 def _unscored(case: EvalCase, status: CaseStatus, error: str | None) -> _Grade:
     """A miss, unless the case has no grader."""
-    error = error and _storable(error)
+    error = error and storable(error)
     return _Grade(status, None, None, error) if case.grade is None else _Grade(status, 0.0, False, error)
-
-
-def _storable(text: str) -> str:
-    return text.encode("utf-8", "replace").decode()

@@ -17,7 +17,7 @@ from dimos_policy.evaluations.cases.prepared import read_image
 from dimos_policy.evaluations.cases.recording import time_span
 from dimos_policy.evaluations.runner.services import Services
 from dimos_policy.evaluations.runner.target import Target
-from dimos_policy.store.files import dump_record, write_files
+from dimos_policy.store.files import dump_record, validated, write_files
 from dimos_policy.store.records import Record
 from dimos_policy.store.results import RESULT_FILE, QuestionResult, case_folder, read_results
 from dimos_policy.store.run_directory import JOURNAL_FILE, LOG_FILE, read_run_record
@@ -126,12 +126,8 @@ class SingleCase:
     suite: Suite
 
 
-def is_case_file(data: Any) -> bool:
-    return (
-        isinstance(data, dict)
-        and "evaluation" not in data
-        and bool(data.keys() & {"case_id", "source", "task"})
-    )
+def is_case_file(data: dict[str, Any]) -> bool:
+    return "evaluation" not in data and bool(data.keys() & {"case_id", "source", "task"})
 
 
 def read_case(path: Path, data: Any) -> SingleCase:
@@ -192,13 +188,10 @@ def _check_kinds(file: CaseFile, source: str) -> None:
 
 def _expected_count(path: Path, field: str) -> int:
     try:
-        return _Oracle.model_validate(
-            read_json(path, what="oracle", max_bytes=_MAX_ORACLE_BYTES)
-        ).expected_count
-    except ValidationError as error:
-        raise invalid(f"{field}: {path}", error) from None
+        data = read_json(path, what="oracle", max_bytes=_MAX_ORACLE_BYTES)
     except Refused as refusal:
         raise Refused(f"{field}: {refusal}") from None
+    return validated(_Oracle, data, f"{field}: {path}").expected_count
 
 
 class SingleCaseFlow(CaseFlow):
@@ -209,9 +202,8 @@ class SingleCaseFlow(CaseFlow):
         self, target: Target[SingleCase], output: Path, agent: Agent, limits: AgentLimits, services: Services
     ) -> None:
         suite = target.subject.suite
-        super().__init__(
-            Target(suite, suite.name, target.config, source=target.source), output, agent, limits, services
-        )
+        as_suite = Target(suite, suite.name, target.config, source=target.source)
+        super().__init__(as_suite, output, agent, limits, services)
         self._file = target.subject.file
 
     def finish(self, run: Path) -> None:

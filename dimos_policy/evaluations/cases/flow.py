@@ -69,16 +69,11 @@ class CaseFlow(AgentFlow):
         services, results = self.services, self._results(directory)
         done = {row.case_id for row in results if row.status != "infrastructure_error"}
         # A suite runs no episodes, so its workers are its agents.
-        settings = services.settings
-        at_once = settings.model_copy(
-            update={"parallel_agents": settings.parallel_agents or settings.workers}
-        )
+        agents = services.settings.parallel_agents or services.settings.workers
+        at_once = services.settings.model_copy(update={"parallel_agents": agents})
         with services.progress.bar("Cases", len(self._cases), len(done)) as advance:
-            works = [
-                partial(self._solve, each, directory, advance)
-                for each in self._cases
-                if each.case.id not in done
-            ]
+            pending = [each for each in self._cases if each.case.id not in done]
+            works = [partial(self._solve, each, directory, advance) for each in pending]
             run_in_threads(works, at_once.agents_at_once(self.agent), services)
         if (cause := self._stopped_by) and (left := len(self._cases) - len(self._results(directory))):
             raise InfrastructureError(
@@ -87,8 +82,7 @@ class CaseFlow(AgentFlow):
             )
 
     def specification(self) -> Specification:
-        config = self._config.model_dump(mode="json", exclude={"retries"})
-        return self.specify(config)
+        return self.specify(self._config.model_dump(mode="json", exclude={"retries"}))
 
     def fingerprint(self) -> dict[str, Any]:
         cases = [each.case for each in self._cases]
@@ -153,16 +147,12 @@ class CaseFlow(AgentFlow):
         limits = Limits(
             **settings, cancel=self.services.cancel, on_wait=lambda _, why: progress(f"{case.id}: {why}")
         )
-        row, permanent = attempt_case(
-            prepared, self.agent, limits, self._sandbox, directory, f"{case.id}:{number}:"
-        )
+        key = f"{case.id}:{number}:"
+        row, permanent = attempt_case(prepared, self.agent, limits, self._sandbox, directory, key)
         before = journal.get(CASE, case.id)
-        row = row.model_copy(
-            update={
-                "earlier_errors": (*before.earlier_errors, before.error) if before else (),
-                **spend(directory, f"{case.id}:").model_dump(exclude={"cached_tokens"}),
-            }
-        )
+        earlier = (*before.earlier_errors, before.error) if before else ()
+        spent = spend(directory, f"{case.id}:").model_dump(exclude={"cached_tokens"})
+        row = row.model_copy(update={"earlier_errors": earlier, **spent})
         journal.add(CASE, case.id, row)
         if row.status in ("infrastructure_error", "grader_error") and len(self._cases) > 1:
             first_line = str(row.error).partition("\n")[0]
@@ -198,9 +188,8 @@ def _digest(prepared: Prepared) -> str:
     """Of what the agent is asked, and never of an answer."""
     case = prepared.case
     parts = [part if isinstance(part, str) else sha256(part.data) for part in case.instruction]
-    return sha256(
-        json.dumps([parts, prepared.identity, case.timeout_s, case.threshold], default=str).encode()
-    )
+    asked = [parts, prepared.identity, case.timeout_s, case.threshold]
+    return sha256(json.dumps(asked, default=str).encode())
 
 
 def _set_aside(directory: RunDirectory, case_id: str, number: int) -> None:

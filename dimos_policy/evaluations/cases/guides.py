@@ -22,7 +22,7 @@ _PYTHON: dict[Kind, str] = {
     "Sim": "In the python_exec tool, `app` is the robot: call `app.skills.NAME(...)` or `app.Module.method(...)`. "
     "`app.memory` is its recording so far, and display(frame) shows you a camera's frame.",
 }
-_SHELL: dict[Kind, str] = {
+SHELL: dict[Kind, str] = {
     "none": "You may compute with the bash tool.",
     "ImageFile": "In the bash tool, $IMAGE is the path of the image.",
     "Dataset": "In the bash tool, $MEMORY is the path of a robot's recording up to now, read-only. In `python`:\n\n"
@@ -35,13 +35,8 @@ _SHELL: dict[Kind, str] = {
 
 
 def python(kind: Kind, has_documents: bool) -> str:
-    return _PYTHON[kind] + (
-        "\n\nFor $DOCUMENTS below, use the variable `DOCUMENTS`." if has_documents else ""
-    )
-
-
-def shell(kind: Kind) -> str:
-    return _SHELL[kind]
+    note = "\n\nFor $DOCUMENTS below, use the variable `DOCUMENTS`." if has_documents else ""
+    return _PYTHON[kind] + note
 
 
 def robot(spec: WorldSpec) -> str:
@@ -57,9 +52,8 @@ def api(described: Mapping[str, Any]) -> str:
     for module, contents in described["modules"].items():
         for name, method in contents["methods"].items():
             title = name if method["offer"] == "skill" else f"{module}.{name}"
-            lines.append(
-                f"- {signature(title, method)}: {' '.join(method['doc'].split())}".removesuffix(": ")
-            )
+            doc = " ".join(method["doc"].split())
+            lines.append(f"- {signature(title, method)}: {doc}".removesuffix(": "))
     return "\n".join(["The robot's skills, and its other methods as Module.method:", *lines])
 
 

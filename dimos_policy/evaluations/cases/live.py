@@ -156,10 +156,8 @@ def _moved(before: Readings, after: Readings, position: str | None) -> float:
 
 
 def skill_names(api: Mapping[str, Any]) -> list[str]:
-    modules = api["modules"].values()
-    return [
-        name for module in modules for name, each in module["methods"].items() if each["offer"] == "skill"
-    ]
+    methods = (each for module in api["modules"].values() for each in module["methods"].items())
+    return [name for name, method in methods if method["offer"] == "skill"]
 
 
 def skill_tools(api: Mapping[str, Any], call: Call) -> list[Tool]:
@@ -183,13 +181,9 @@ def method_tools(api: Mapping[str, Any], call: Call) -> list[Tool]:
     for module, described in api["modules"].items():
         for name, method in described["methods"].items():
             named = [each for each in method["parameters"] if not each["kind"].startswith("VAR_")]
-            parameters = {
-                "type": "object",
-                "properties": {
-                    each["name"]: _schema(ast.parse(each["type"], mode="eval").body) for each in named
-                },
-                "required": [each["name"] for each in named if each["default"] is None],
-            }
+            properties = {each["name"]: _schema(ast.parse(each["type"], mode="eval").body) for each in named}
+            required = [each["name"] for each in named if each["default"] is None]
+            parameters = {"type": "object", "properties": properties, "required": required}
             title = name if method["offer"] == "skill" else f"{module}.{name}"
             description = f"{signature(title, method)}\n{method['doc']}".strip()
             tools.append(Tool(title, description, parameters, partial(_call, call, module, name)))
@@ -211,9 +205,8 @@ def modules_task(modules: Sequence[str], recording: Path, folder: Path) -> Task:
         f"BLUEPRINT = over_recording({[each.target for each in sources]!a}, {homes!a}, RECORDING)\n"
     )
     world = "dimos_scorers.worlds.empty:Empty"
-    return make_task(
-        Benchmark("modules", world, ["recording"], blueprint=f"{file}:BLUEPRINT"), "recording", {}, None
-    )
+    benchmark = Benchmark("modules", world, ["recording"], blueprint=f"{file}:BLUEPRINT")
+    return make_task(benchmark, "recording", {}, None)
 
 
 def _call(call: Call, module: str, name: str, arguments: Mapping[str, Any]) -> ToolResult:

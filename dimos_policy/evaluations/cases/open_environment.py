@@ -24,7 +24,6 @@ from dimos_policy.tools.repl import Repl
 from dimos_policy.tools.shell import Shell
 from dimos_runtime.client.trial import MEMORY_FILE
 from dimos_runtime.memory.stream import Stream
-from dimos_runtime.wire.clock import awake
 
 
 class OpenEnvironment:
@@ -35,7 +34,6 @@ class OpenEnvironment:
     ) -> None:
         self._prepared, self._sandbox, self._modules, self._deadline = prepared, sandbox, modules, deadline
         self._world, self._tools = contextlib.ExitStack(), contextlib.ExitStack()
-        self._repls: list[Repl] = []
         self._copies: list[Path] = []
 
     @property
@@ -57,9 +55,8 @@ class OpenEnvironment:
     def python_exec(self, documents: Mapping[str, Path] | None = None) -> Toolset:
         globals_data: dict[str, Any] = {}
         make_globals = "dimos_runtime.guest.case:make_globals"
-        repl = Repl(self._sandbox, make_globals, lambda: globals_data, self._relay, self._deadline.cancel)
+        repl = Repl(self._sandbox, make_globals, lambda: globals_data, self._relay, self._deadline)
         self._tools.callback(repl.close)
-        self._repls.append(repl)
         places = self._provide(repl.read_only, documents)
         api = self._robot.api if self.kind == "Sim" else None
         globals_data.update(memory=places.pop("MEMORY", None), names=places, api=api)
@@ -70,12 +67,7 @@ class OpenEnvironment:
         shell = Shell(self._sandbox, skills, self._deadline)
         self._tools.callback(shell.close)
         shell.environment.update(self._provide(shell.read_only, documents))
-        return Toolset([shell.tool], self._guide(guides.shell(self.kind)))
-
-    def start_clock(self, seconds: float) -> None:
-        self._deadline.at = awake() + seconds
-        for repl in self._repls:
-            repl.deadline = self._deadline.at
+        return Toolset([shell.tool], self._guide(guides.SHELL[self.kind]))
 
     def finish(self, folder: Path) -> Verdict | None:
         """Ends all that the agent started. A `Sim` then settles, and its recording goes to `folder`."""
@@ -106,16 +98,13 @@ class OpenEnvironment:
             assert prepared.recording is not None
             prepared.recording.copy_to(folder / "recording.db")
             task, seed = modules_task(self._modules, folder / "recording.db", folder), 0
-        return LiveRobot(
-            self._world.enter_context(open_stage(task, seed, folder / MEMORY_FILE)), self._deadline
-        )
+        stage = self._world.enter_context(open_stage(task, seed, folder / MEMORY_FILE))
+        return LiveRobot(stage, self._deadline)
 
     def _guide(self, of_tool: str) -> str:
-        if self.kind == "Sim":
-            return "\n\n".join(
-                [guides.robot(self._robot.stage.world.spec), of_tool, guides.api(self._robot.api)]
-            )
-        return of_tool
+        if self.kind != "Sim":
+            return of_tool
+        return f"{guides.robot(self._robot.stage.world.spec)}\n\n{of_tool}\n\n{guides.api(self._robot.api)}"
 
     def _provide(self, read_only: Path, documents: Mapping[str, Path] | None) -> dict[str, str]:
         """Puts what the agent may read in a sandbox's read-only folder, and says where."""

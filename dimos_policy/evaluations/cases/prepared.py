@@ -8,11 +8,13 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+import PIL.Image
+
 from dimos_policy.agents.agent import Agent
 from dimos_policy.agents.cases.case_agent import CaseAgent, Kind
 from dimos_policy.episode.task import Task
 from dimos_policy.episode.world import open_world
-from dimos_policy.errors import Refused, unknown
+from dimos_policy.errors import Refused, refusing_os_errors, unknown
 from dimos_policy.evaluations.cases.case import EvalCase, Suite
 from dimos_policy.evaluations.cases.environments import Dataset, ImageFile, Sim
 from dimos_policy.evaluations.cases.live import modules_task, skill_names
@@ -72,9 +74,8 @@ def prepare(cases: Sequence[EvalCase], suite: Suite, agent: Agent, services: Ser
         if surveyed := surveys.get(repr(each.task)):
             _check_agent_fits(agent, each, bool(skill_names(surveyed.survey.api)))
             _check_position(each.case, surveyed, readings, services)
-            prepared[index] = dataclasses.replace(
-                each, identity={**each.identity, **surveyed.survey.versions}
-            )
+            identity = {**each.identity, **surveyed.survey.versions}
+            prepared[index] = dataclasses.replace(each, identity=identity)
     if isinstance(agent, CaseAgent) and (modules := agent.wanted_modules()):
         with swept_folder() as folder:
             (started,) = survey_tasks([(modules_task(modules, next(iter(spans)), folder), ())], services)
@@ -94,9 +95,8 @@ def _prepare(case: EvalCase, folder: Path, spans: dict[Path, Span]) -> Prepared:
         task = make_task(benchmark, environment.task, options, environment.horizon)
         fields = ("task", "seed", "horizon", "at_rest_m", "at_rest_s", "position")
         identity = {name: str(getattr(environment, name)) for name in fields}
-        return Prepared(
-            case, task=task, identity=identity | {"options": json.dumps(task.options, default=str)}
-        )
+        identity["options"] = json.dumps(task.options, default=str)
+        return Prepared(case, task=task, identity=identity)
     path = (folder / user_path(environment.path)).resolve()
     if isinstance(environment, ImageFile):
         return Prepared(case, image=path, identity={"image": sha256(read_image(path, f"{field}.path").data)})
@@ -148,14 +148,10 @@ def _reading_names(task: Task, seed: int) -> JobResult[list[str]]:
 
 
 def read_image(path: Path, field: str) -> Image:
-    import PIL.Image
-
-    try:
+    with refusing_os_errors(f"{field}: {path} cannot be read"):
         if path.stat().st_size > _MAX_IMAGE_BYTES:
             raise Refused(f"{field}: {path} is over {_MAX_IMAGE_BYTES >> 20} MiB. Scale it down.")
         data = path.read_bytes()
-    except OSError as error:
-        raise Refused(f"{field}: {path} cannot be read: {error.strerror}.") from None
     try:
         with PIL.Image.open(io.BytesIO(data), formats=["PNG", "JPEG", "GIF", "WEBP"]) as image:
             image.load()

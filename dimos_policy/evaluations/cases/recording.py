@@ -87,9 +87,9 @@ def freeze_recording(path: Path, dataset: Dataset, span: Span, field: str) -> Fr
             empty = [stream.name for stream in streams if not stream.exists()]
         except Exception as error:  # noqa: BLE001 - A user's query may fail in any way.
             raise Refused(f"{field}: {type(error).__name__}: {error}") from None
-    for name in empty:
+    if empty:
         raise Refused(
-            f"{field}: the stream {name!r} is empty, as selected up to the cutoff. Select more of it."
+            f"{field}: the stream {empty[0]!r} is empty, as selected up to the cutoff. Select more of it."
         )
     if len({stream.name for stream in streams}) < len(streams):
         raise Refused(f"{field}: a stream is selected twice. Join the two with `filter`.")

@@ -67,10 +67,8 @@ def describe_case_scenes(rows: Sequence[CaseResult]) -> dict[str, Seeds]:
 
 def join_groups(rows: Sequence[CaseResult]) -> dict[str, str]:
     """For each group, the one that it counts as: groups that share a scene are one draw."""
-    joined, first = (
-        {row.group: row.group for row in rows},
-        {row.scene_sha256: row.group for row in rows[::-1]},
-    )
+    joined = {row.group: row.group for row in rows}
+    first = {row.scene_sha256: row.group for row in reversed(rows)}
     for row in rows:
         old, new = joined[row.group], joined[first[row.scene_sha256]]
         if row.scene_sha256 and old != new:

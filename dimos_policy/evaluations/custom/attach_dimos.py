@@ -50,11 +50,8 @@ def _in_this_process(timeout_s: float) -> Bus:
 def _in_another(process: psutil.Process, timeout_s: float) -> Bus:
     (program, *arguments), environment, folder = process.cmdline(), process.environ(), process.cwd()
     # Not `exe()`: a virtual environment's Python is a link, and only works under its own name.
-    python = (
-        os.path.join(folder, program)
-        if os.sep in program
-        else shutil.which(program, path=environment.get("PATH"))
-    )
+    path = environment.get("PATH")
+    python = os.path.join(folder, program) if os.sep in program else shutil.which(program, path=path)
     scripts = [os.path.dirname(os.path.join(folder, each)) for each in arguments[:2] if each.endswith(".py")]
     return Bus(python or process.exe(), _bus_variables(environment), (*scripts, folder), {}, timeout_s)
 

@@ -55,12 +55,10 @@ class FreeFormFlow(AgentFlow):
         return {"max_cost_usd": None, "max_cost_usd_per_exploration": self.limits.max_cost_usd}
 
     def run(self, directory: RunDirectory) -> None:
-        runtime = FreeRuntime(self._evaluation, self.agent, self.limits, directory, self.services)
+        runtime = FreeRuntime(self, directory)
         self._losses = runtime.losses
-        run_id = directory.start.run_id
-        context = EvaluationContext(
-            run_id, self.target.folder, directory.path, runtime, self.services.progress
-        )
+        run_id, progress = directory.start.run_id, self.services.progress
+        context = EvaluationContext(run_id, self.target.folder, directory.path, runtime, progress)
         try:
             report = self._evaluation.run(self._config, context)
         except SystemExit as error:

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from dimos_policy.agents.agent import Agent, Limits
+from dimos_policy.agents.agent import Limits
 from dimos_policy.episode.runner import Episode, keep_files, render_snapshots, trial_outcome
 from dimos_policy.episode.task import Task
 from dimos_policy.errors import InfrastructureError, Refused
@@ -27,7 +27,7 @@ from dimos_policy.evaluations.custom.evaluation import (
 )
 from dimos_policy.evaluations.policies.benchmark import Benchmark, make_task, select_tasks
 from dimos_policy.evaluations.policies.surveyed import survey_tasks
-from dimos_policy.evaluations.runner.services import Services
+from dimos_policy.evaluations.runner.flow import AgentFlow
 from dimos_policy.evaluations.runner.settings import describe_agent
 from dimos_policy.explore.assignment import Assignment
 from dimos_policy.explore.exploration import TrialBudget, explore
@@ -37,7 +37,7 @@ from dimos_policy.store.entries import EXECUTION, EXECUTION_NUMBER, EXPLORATION_
 from dimos_policy.store.files import sha256
 from dimos_policy.store.records import ARTIFACT_FOLDER, EpisodeRow, task_folder
 from dimos_policy.store.run_directory import RunDirectory
-from dimos_policy.store.specification import MAX_TRIALS, AgentLimits
+from dimos_policy.store.specification import MAX_TRIALS
 from dimos_runtime import Frame, TrialRun
 from dimos_runtime.client.trial import LOG_FILE, MEMORY_FILE
 
@@ -66,17 +66,11 @@ class UnrenderedTrial(TrialRun):
 class FreeRuntime:
     """A `Runtime`. `losses` holds each failure that is not the policy's, whatever the evaluation makes of it."""
 
-    def __init__(
-        self,
-        evaluation: Evaluation,
-        agent: Agent,
-        limits: AgentLimits,
-        directory: RunDirectory,
-        services: Services,
-    ) -> None:
+    def __init__(self, flow: AgentFlow, directory: RunDirectory) -> None:
         self.losses: list[str] = []
-        self._agent, self._limits, self._directory, self._services = agent, limits, directory, services
-        self._private = _source_of(evaluation)
+        self._agent, self._limits, self._services = flow.agent, flow.limits, flow.services
+        self._directory = directory
+        self._private = _source_of(flow.target.subject)
         self._explorations = itertools.count()
         self._lock = threading.Lock()
         self._repeats: collections.Counter[str] = collections.Counter()
@@ -181,16 +175,8 @@ class FreeRuntime:
         with self._noting_losses():
             stage = self._task(benchmark, task)
             episode = Episode(artifact, stage, 0, seed, "debug" if scope else "heldout")
-            what = [
-                scope,
-                artifact.sha256,
-                stage.affinity,
-                stage.world.target,
-                stage.options,
-                seed,
-                timeout_s,
-            ]
-            key, number = self._number(_digest(what))
+            scene = [stage.affinity, stage.world.target, stage.options, seed]
+            key, number = self._number(_digest([scope, artifact.sha256, *scene, timeout_s]))
             folder, row = f"executions/{number}", self._directory.journal.get(EXECUTION, key)
             # With no benchmark the result is in the evaluation's own world, which a resumed run starts anew.
             if not row or row.status == "infrastructure_error" or benchmark is None:

@@ -11,13 +11,12 @@ from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
-
 from dimos_policy.episode.source import Source, locate
 from dimos_policy.episode.task import Task, interpreter
-from dimos_policy.errors import Refused, invalid, unknown
+from dimos_policy.errors import Refused, unknown
 from dimos_policy.evaluations.runner.target import Target
 from dimos_policy.seeds import parse_seeds
+from dimos_policy.store.files import validated
 from dimos_policy.store.specification import PolicyConfig
 from dimos_policy.text import user_path
 
@@ -172,7 +171,4 @@ def read_config(target: Target[Benchmark]) -> PolicyConfig:
             f"{target.source}: a value is infinite or not a number, and cannot be recorded. Give a finite one."
         ) from None
     defaults = {"debug_seeds": target.subject.debug_seeds, "heldout_seeds": target.subject.heldout_seeds}
-    try:
-        return PolicyConfig.model_validate({**defaults, **target.config})
-    except ValidationError as error:
-        raise invalid(target.source, error) from None
+    return validated(PolicyConfig, {**defaults, **target.config}, target.source)

@@ -23,8 +23,7 @@ from dimos_policy.evaluations.runner.services import Services, run_in_threads
 from dimos_policy.evaluations.runner.settings import RunSettings, describe_agent
 from dimos_policy.evaluations.runner.target import Target
 from dimos_policy.explore.assignment import Assignment, describe_world, trial_departures
-from dimos_policy.explore.exploration import explore, finished_exploration
-from dimos_policy.explore.trials import DebugTrials
+from dimos_policy.explore.exploration import DebugTrials, explore, finished_exploration
 from dimos_policy.jobs.job import Job
 from dimos_policy.store.artifact import load_artifact
 from dimos_policy.store.entries import EXPLORATION
@@ -146,12 +145,10 @@ class PolicyFlow(AgentFlow):
             on_step=partial(self._show_step, name),
             on_wait=lambda _, why: services.progress(f"{name}: {why}"),
         )
-        record = explore(
-            self._assign(surveyed, repeat, directory), self.agent, limits, directory, services.pool
-        )
-        frozen = (
-            f"froze the policy of trial {record.frozen_trial}" if record.frozen_trial else "froze no policy"
-        )
+        assignment = self._assign(surveyed, repeat, directory)
+        record = explore(assignment, self.agent, limits, directory, services.pool)
+        trial = record.frozen_trial
+        frozen = f"froze the policy of trial {trial}" if trial else "froze no policy"
         services.progress(f"{name}: {'the exploration was lost' if record.lost else frozen}")
         # An agent that cannot take one turn, as with a wrong key, would fail on every task.
         return not record.lost or record.turns > 0
@@ -168,11 +165,13 @@ class PolicyFlow(AgentFlow):
         look = Job("first look", partial(first_look, task, seeds[0]), task.affinity)
         spec, readings, frames = services.pool.run_one(look).require().value
         told = surveyed.survey.instructions
-        conditions = {
-            "max_trials": self._config.max_trials,
-            **services.settings.model_dump(include={"timeout", "clock"}),
-        }
+        conditions = services.settings.model_dump(include={"timeout", "clock"})
+        conditions = {"max_trials": self._config.max_trials, **conditions}
         home = directory.output / task_folder(task.name, repeat) / ARTIFACT_FOLDER
+        options, agent = self._config.options, describe_agent(self.agent)
+        trials = DebugTrials(
+            task, repeat, seeds, services.episodes(directory), self._label(task.name, repeat)
+        )
         return Assignment(
             task=task.name,
             repeat=repeat,
@@ -182,19 +181,10 @@ class PolicyFlow(AgentFlow):
             + (_REALTIME if task.clock == "realtime" else ""),
             first_look=frames,
             api=surveyed.survey.api,
-            origin=surveyed.origin(
-                self.target.reference,
-                self._config.options,
-                home,
-                describe_agent(self.agent),
-                seeds,
-                conditions,
-            ),
+            origin=surveyed.origin(self.target.reference, options, home, agent, seeds, conditions),
             sandbox=services.sandbox(task.private),
             max_trials=self._config.max_trials,
-            run_trial=DebugTrials(
-                task, repeat, seeds, services.episodes(directory), self._label(task.name, repeat)
-            ),
+            run_trial=trials,
             affinity=task.affinity,
         )
 

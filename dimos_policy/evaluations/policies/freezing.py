@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from dimos_policy.episode.machine import refuse_unfit_machine
-from dimos_policy.errors import Refused
+from dimos_policy.errors import Refused, refusing_os_errors
 from dimos_policy.evaluations.policies.benchmark import Benchmark, make_task, read_config, select_tasks
 from dimos_policy.evaluations.policies.surveyed import Surveyed, survey_tasks
 from dimos_policy.evaluations.runner.services import Services, open_services
@@ -73,8 +73,5 @@ def _survey(
 
 
 def _read_data(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            return file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise Refused(f"--data {path} cannot be read: {error.strerror}.") from None
+    with refusing_os_errors(f"--data {path} cannot be read"), path.open("rb") as file:
+        return file.read(MAX_BYTES + 1)

@@ -56,6 +56,5 @@ def _installed(benchmark: Benchmark) -> Benchmark | None:
 
 def _other_parts(benchmark: Benchmark, standard: Benchmark) -> list[str]:
     ours, theirs = ((*locate_parts(each), dict(each.options)) for each in (benchmark, standard))
-    return [
-        name for name, a, b in zip(("world", "blueprint", "options"), ours, theirs, strict=True) if a != b
-    ]
+    parts = zip(("world", "blueprint", "options"), ours, theirs, strict=True)
+    return [name for name, a, b in parts if a != b]

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import socket
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, Literal
@@ -121,15 +120,14 @@ def _check_hidden(sources: Mapping[str, str], sandbox: Sandbox) -> _Finding:
 
 def _ask(recipe: Recipe, arguments: Mapping[str, Any]) -> Any:
     """The one answer of a fork of a new template. The role bounds its own time."""
-    ours, theirs = socket.socketpair()
-    with ours, contextlib.closing(Template(recipe)) as template:
-        with theirs:
-            process = template.fork(arguments, [theirs.fileno()])
-        with contextlib.closing(process):
-            channel = Channel(ours)
-            while not channel.ready(0.5) and process.alive:
-                pass
-            with contextlib.suppress(Closed):
-                if channel.ready(0):
-                    return channel.receive()
-            raise InfrastructureError(f"Checking the {recipe.name} failed.", read_output(process.output))
+    with (
+        contextlib.closing(Template(recipe)) as template,
+        template.connected_fork(arguments) as (process, end),
+    ):
+        channel = Channel(end)
+        while not channel.ready(0.5) and process.alive:
+            pass
+        with contextlib.suppress(Closed):
+            if channel.ready(0):
+                return channel.receive()
+        raise InfrastructureError(f"Checking the {recipe.name} failed.", read_output(process.output))

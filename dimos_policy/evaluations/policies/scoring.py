@@ -29,10 +29,14 @@ Seeds = dict[str, tuple[int, ...]]
 _NO_STATE = sha256(b"")
 
 
+def scored_rows(rows: Iterable[EpisodeRow]) -> list[EpisodeRow]:
+    return [row for row in rows if row.phase != "debug"]
+
+
 def score_run(rows: Sequence[EpisodeRow], planned: Mapping[str, int]) -> RunScore:
     """`planned` is the number of scored episodes for each task. One with fewer has no rate, nor has the run."""
     by_task = defaultdict(list)
-    scored = [row for row in rows if row.phase != "debug"]
+    scored = scored_rows(rows)
     first = first_seeds(scored)
     for row in scored:
         # From here on a seed stands for a scene, which an interval counts once.
@@ -132,7 +136,7 @@ def describe_conditions(
     departures: Sequence[str] = (),
 ) -> dict[str, Any]:
     """The `protocol` and `provenance` of a run, and its scenes that prove nothing."""
-    scored = [row for row in rows if row.phase != "debug"]
+    scored = scored_rows(rows)
     found = [*departures, *(each for row in scored for each in row.departures)]
     found += (f"option {key}={value}" for key, value in options.items())
     if any(row.seen for row in scored):
@@ -154,7 +158,7 @@ def provenance(tasks: Sequence[Surveyed]) -> dict[str, Any]:
 
 
 def infrastructure_failure(rows: Sequence[EpisodeRow]) -> str | None:
-    lost = [row for row in rows if row.phase != "debug" and row.status == "infrastructure_error"]
+    lost = [row for row in scored_rows(rows) if row.status == "infrastructure_error"]
     if not lost:
         return None
     return (
@@ -185,7 +189,7 @@ def first_seeds(rows: Sequence[EpisodeRow]) -> dict[tuple[str, int], int]:
 
 def describe_scenes(rows: Iterable[EpisodeRow]) -> dict[str, Seeds]:
     """The `solved_at_start` and `repeated_scenes` of a run."""
-    scored = [row for row in rows if row.phase != "debug"]
+    scored = scored_rows(rows)
     repeated = (key for key, first in first_seeds(scored).items() if key[1] != first)
     return {
         "solved_at_start": by_task((row.task, row.seed) for row in scored if row.solved_at_start),

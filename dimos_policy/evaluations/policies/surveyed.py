@@ -1,9 +1,8 @@
 """Tasks that have been looked over, and found fit to run."""
 
-import dataclasses
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -37,6 +36,7 @@ class Surveyed:
     ) -> Origin:
         """Of an artifact that will lie in `folder`. `options` are the user's, without the benchmark's own."""
         relative = target is not None and is_file_target(target) and not Path(target).is_absolute()
+        scenes = self.survey.scenes
         return Origin(
             benchmark=self.task.benchmark,
             target=target,
@@ -47,9 +47,7 @@ class Surveyed:
             agent=agent,
             conditions=dict(conditions or {}),
             debug_seeds=tuple(debug_seeds),
-            debug_scenes=tuple(
-                self.survey.scenes[seed] for seed in debug_seeds if seed in self.survey.scenes
-            ),
+            debug_scenes=tuple(scenes[seed] for seed in debug_seeds if seed in scenes),
             api_version=self.survey.api["api_version"],
             versions=self.survey.versions,
         )
@@ -60,7 +58,7 @@ def survey_tasks(wanted: Sequence[tuple[Task, Sequence[int]]], services: Service
 
     They come back under the run's clock.
     """
-    wanted = [(dataclasses.replace(task, clock=services.settings.clock), seeds) for task, seeds in wanted]
+    wanted = [(replace(task, clock=services.settings.clock), seeds) for task, seeds in wanted]
     jobs = [Job(str(index), partial(survey, *each), each[0].affinity) for index, each in enumerate(wanted)]
     surveys: dict[int, Survey] = {}
     with services.progress.bar("Checking tasks", len(jobs)) as advance:
@@ -74,7 +72,6 @@ def survey_tasks(wanted: Sequence[tuple[Task, Sequence[int]]], services: Service
                 surveys[int(finished.job.key)] = finished.result.value
                 advance()
             services.pool.fit(max((each.worker_bytes for each in surveys.values()), default=0))
-    services.old_digests.update(
-        (task.name, surveys[index].old_digests) for index, (task, _) in enumerate(wanted)
-    )
-    return [Surveyed(task, surveys[index]) for index, (task, _) in enumerate(wanted)]
+    surveyed = [Surveyed(task, surveys[index]) for index, (task, _) in enumerate(wanted)]
+    services.old_digests.update((each.task.name, each.survey.old_digests) for each in surveyed)
+    return surveyed

@@ -1,6 +1,5 @@
 """What has changed between freezing a policy and replaying it."""
 
-import importlib.metadata
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -8,6 +7,7 @@ from dimos_policy.episode.survey import comparable
 from dimos_policy.errors import Refused
 from dimos_policy.evaluations.policies.surveyed import Surveyed
 from dimos_policy.freeze.stub import api_names
+from dimos_policy.jobs.environment import installed_version
 from dimos_policy.store.artifact import Manifest
 
 
@@ -25,20 +25,15 @@ def check_requirements(manifest: Manifest, surveyed: Surveyed) -> None:
             f"{task.benchmark} does not offer. Replay it on a benchmark that does."
         )
     for name, frozen in manifest.packages.items():
-        try:
-            importlib.metadata.version(name)
-        except importlib.metadata.PackageNotFoundError:
+        if installed_version(name) is None:
             raise Refused(
                 f"The policy for {manifest.task} imports {name}, which is not installed: pip install {name}=={frozen}"
-            ) from None
+            )
 
 
 def describe_drift(policies: Sequence[tuple[Manifest, Surveyed]], conditions: Mapping[str, Any]) -> list[str]:
     """A line names its task, unless it holds for every policy."""
-    found = [
-        (surveyed.task.name, list(find_drift(manifest, surveyed, conditions)))
-        for manifest, surveyed in policies
-    ]
+    found = [(each.task.name, list(find_drift(manifest, each, conditions))) for manifest, each in policies]
     shared = set.intersection(*(set(lines) for _, lines in found)) if found else set()
     named = (line if line in shared else f"{task}: {line}" for task, lines in found for line in lines)
     return list(dict.fromkeys(named))
@@ -49,7 +44,7 @@ def find_drift(manifest: Manifest, surveyed: Surveyed, conditions: Mapping[str, 
     then, now = comparable(manifest.versions, surveyed.survey.versions, surveyed.survey.old_digests)
     then = {"benchmark": manifest.benchmark, "task": manifest.task, **then, **manifest.packages}
     now = {"benchmark": task.benchmark, "task": task.name, **now}
-    now |= {name: importlib.metadata.version(name) for name in manifest.packages}
+    now |= {name: installed_version(name) for name in manifest.packages}
     for name in sorted(conditions.keys() & manifest.conditions.keys()):
         then[name], now[name] = str(manifest.conditions[name]), str(conditions[name])
     for name in [*then, *(name for name in now if name.startswith("options.") and name not in then)]:

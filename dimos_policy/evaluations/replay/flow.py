@@ -82,9 +82,8 @@ class ReplayFlow(Flow):
             self._is_seen(name, artifact, dict.fromkeys(self._seeds))
         explored = [name for name, artifact in self._frozen if artifact.manifest.debug_scenes]
         name = next(iter(explored or self._tasks))
-        (self._first,) = survey_tasks(
-            [(self._tasks[name], self._seeds if explored and not allow_seen else ())], services
-        )
+        checked = self._seeds if explored and not allow_seen else ()
+        (self._first,) = survey_tasks([(self._tasks[name], checked)], services)
         self._surveyed = {name: self._first}
         for each, artifact in self._frozen:
             # A benchmark has one blueprint, so one task's API is that of them all.
@@ -112,9 +111,8 @@ class ReplayFlow(Flow):
     def specification(self) -> Specification:
         config = {**self._config.options, "tasks": list(self._tasks), "horizon": self._config.horizon}
         policies = {f"{each.task}/{each.repeat}": each.sha256 for each in self._policies()}
-        return self.services.settings.specify(
-            self.target.reference, config, seeds=self._seeds, policies=policies
-        )
+        settings = self.services.settings
+        return settings.specify(self.target.reference, config, seeds=self._seeds, policies=policies)
 
     def fingerprint(self) -> dict[str, Any]:
         return provenance([self._first])
@@ -123,20 +121,14 @@ class ReplayFlow(Flow):
         rows, settings = write_episodes(directory, list(self._tasks)), self.services.settings
         agents = [artifact.manifest.agent for _, artifact in self._frozen]
         surveyed = [self._surveyed[name] for name in self._tasks if name in self._surveyed]
+        manifests = [(a.manifest, self._surveyed[name]) for name, a in self._frozen if name in self._surveyed]
         trials = most_trials(artifact.manifest for _, artifact in self._frozen)
         departures = self._departures + trial_departures(trials) + clock_departures(settings.clock)
         return {
             "error": infrastructure_failure(rows),
             "agent": common_agent(agents),
             "policies": self._policies(),
-            "drift": describe_drift(
-                [
-                    (each.manifest, self._surveyed[name])
-                    for name, each in self._frozen
-                    if name in self._surveyed
-                ],
-                settings.model_dump(include={"timeout", "clock"}),
-            ),
+            "drift": describe_drift(manifests, settings.model_dump(include={"timeout", "clock"})),
             "score": score_run(rows, Counter(episode.task.name for episode in self._episodes)),
             **describe_conditions(surveyed, rows, settings, self._config.options, departures),
         }

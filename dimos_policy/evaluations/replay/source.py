@@ -1,16 +1,15 @@
 """The policies that a path holds (an artifact, a run, or a folder of either), and the task that each is to run on."""
 
-import dataclasses
 import fnmatch
 import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from dimos_policy.errors import Refused, unknown
+from dimos_policy.errors import Refused, refusing_os_errors, unknown
 from dimos_policy.evaluations.policies.benchmark import Benchmark, select_tasks, task_names
 from dimos_policy.store.artifact import MANIFEST, SOURCE, Artifact, Manifest, load_artifact
 from dimos_policy.store.records import ARTIFACT_FOLDER, task_folder
@@ -50,7 +49,7 @@ def read_source(path: Path) -> list[Entry]:
     entries = []
     for entry in _read(path, set()):
         key = (entry.setting.benchmark, entry.task)
-        entries.append(dataclasses.replace(entry, repeat=counts[key]))
+        entries.append(replace(entry, repeat=counts[key]))
         counts[key] += 1
     if not entries:
         raise Refused(
@@ -67,10 +66,8 @@ def _read(path: Path, visited: set[Path]) -> Iterator[Entry]:
     # A question benchmark's run has a manifest of another kind.
     if (path / MANIFEST).is_file() and not (path / JOURNAL_FILE).is_file():
         artifact = load_artifact(path)
-        manifest = artifact.manifest
-        setting = Setting(
-            manifest.benchmark, _target(artifact, path), manifest.options, manifest.horizon, path
-        )
+        manifest, target = artifact.manifest, _target(artifact, path)
+        setting = Setting(manifest.benchmark, target, manifest.options, manifest.horizon, path)
         yield Entry(manifest.task, 0, artifact, setting)
     elif (path / RUN_FILE).is_file():
         yield from _read_run(path)
@@ -83,10 +80,8 @@ def _read(path: Path, visited: set[Path]) -> Iterator[Entry]:
             f"{path} has a {SOURCE} and no {MANIFEST}. Restore that, or make an artifact with `dimos-policy freeze`."
         )
     else:
-        try:
+        with refusing_os_errors(f"{path} cannot be read"):
             folders = [each for each in path.iterdir() if each.is_dir() and not each.name.startswith(".")]
-        except OSError as error:
-            raise Refused(f"{path} cannot be read: {error.strerror}.") from None
         for folder in sorted(folders):
             yield from _read(folder, visited)
 
@@ -186,7 +181,7 @@ class TaskChoice:
                 for repeat in range(repeats):
                     placed.setdefault((name, repeat), Entry(name, repeat, None, self._settings[0]))
         return [
-            dataclasses.replace(placed[key], task=key[0])
+            replace(placed[key], task=key[0])
             for key in sorted(placed, key=lambda key: (order[key[0]], key[1]))
         ]
 

@@ -100,16 +100,13 @@ class AgentFlow(Flow):
 
     def specify(self, config: Mapping[str, Any]) -> Specification:
         """The specification of this agent on this target, with its configuration as the flow has resolved it."""
-        settings = self.services.settings
-        return settings.specify(
-            self.target.reference, config, agent=self.agent.describe(), limits=self.limits
-        )
+        settings, agent = self.services.settings, self.agent.describe()
+        return settings.specify(self.target.reference, config, agent=agent, limits=self.limits)
 
     def plan(self) -> dict[str, Any]:
         """What a dry run prints."""
-        settings = self.services.settings.model_dump(exclude={"resume"}) | {
-            "workers": self.services.pool.size
-        }
+        settings = self.services.settings.model_dump(exclude={"resume"})
+        settings["workers"] = self.services.pool.size
         return {"kind": self.kind, **self.specification().as_json(), **settings, **self.estimate()}
 
 
@@ -177,20 +174,17 @@ def _run(flow: Flow, directory: RunDirectory, ledger: Ledger) -> str | None:
     except Exception as error:  # noqa: BLE001 - The run is published as failed; nothing becomes a score.
         with contextlib.suppress(OSError):
             directory.log(getattr(error, "log", "") + traceback.format_exc())
-        return (
-            str(error)
-            if isinstance(error, InfrastructureError | Refused)
-            else f"{type(error).__name__}: {error}"
-        )
+        ours = isinstance(error, InfrastructureError | Refused)
+        return str(error) if ours else f"{type(error).__name__}: {error}"
     return str(ledger.failure) if ledger.failure else None
 
 
 def _write_record(flow: Flow, directory: RunDirectory, status: str, error: str | None) -> RunRecord:
     services, fields = flow.services, flow.summarise(directory)
     fields["error"] = error or fields.get("error")
-    cpus = cpu_features() | (
-        {"cpu_features": " | ".join(sorted(services.node_cpus))} if services.node_cpus else {}
-    )
+    cpus = cpu_features()
+    if services.node_cpus:
+        cpus["cpu_features"] = " | ".join(sorted(services.node_cpus))
     record = RunRecord.model_validate(
         {
             **directory.start.model_dump(include={"run_id", "kind", "started_at", "specification"}),

@@ -43,14 +43,13 @@ class Services:
         return Sandbox(self.settings.isolation, tuple(private))
 
     def episodes(self, directory: RunDirectory) -> EpisodeRunner:
-        return EpisodeRunner(
-            directory, self.pool, self.progress, self.settings.isolation, self.settings.timeout
-        )
+        settings = self.settings
+        return EpisodeRunner(directory, self.pool, self.progress, settings.isolation, settings.timeout)
 
 
 @contextlib.contextmanager
 def open_services(
-    settings: RunSettings, progress: Progress, secrets: Iterable[str] = ()
+    settings: RunSettings, progress: Progress, secrets: Sequence[str] = ()
 ) -> Iterator[Services]:
     """`secrets` are the environment variables that workers must not have."""
     Sandbox(settings.isolation).check()
@@ -59,9 +58,7 @@ def open_services(
         environment, node_cpus = trusted_environment(secrets), set[str]()
         pool = Pool(lambda: HeldWorker(LocalWorker(environment), ledger), settings.workers)
     else:
-        pool, node_cpus = cluster_pool(
-            settings.ray, settings.workers, settings.isolation, tuple(secrets), ledger
-        )
+        pool, node_cpus = cluster_pool(settings.ray, settings.workers, settings.isolation, secrets, ledger)
     with pool:
         services = Services(settings, pool, progress, node_cpus=node_cpus, ledger=ledger)
         try:

@@ -10,6 +10,7 @@ from dimos_policy.agents.agent import Agent
 from dimos_policy.episode.rules import DEFAULT_TIMEOUT_S
 from dimos_policy.errors import Refused, invalid, unknown
 from dimos_policy.importing import load_attribute
+from dimos_policy.store.files import validated
 from dimos_policy.store.records import Isolation, Settings
 from dimos_policy.store.specification import AgentLimits, NamedTarget, Positive, Specification
 from dimos_runtime.process.loading import load
@@ -63,10 +64,8 @@ class RunSettings(Settings):
 
 
 def make_settings(**values: Any) -> RunSettings:
-    try:
-        return RunSettings(**{name: value for name, value in values.items() if value is not None})
-    except ValidationError as error:
-        raise invalid("option", error, RunSettings.model_fields) from None
+    given = {name: value for name, value in values.items() if value is not None}
+    return validated(RunSettings, given, "option", RunSettings.model_fields)
 
 
 def make_agent(

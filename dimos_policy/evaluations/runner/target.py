@@ -5,10 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from pydantic import ValidationError
-
-from dimos_policy.errors import invalid
-from dimos_policy.store.files import Model
+from dimos_policy.store.files import Model, validated
 
 Subject = TypeVar("Subject", covariant=True)
 
@@ -34,7 +31,4 @@ class Target(Generic[Subject]):
 
 def read_settings(model: type[Model], target: Target[Any]) -> Model:
     """The target's configuration, for a flow whose settings are that model."""
-    try:
-        return model.model_validate(target.config)
-    except ValidationError as error:
-        raise invalid(target.source, error, model.model_fields) from None
+    return validated(model, target.config, target.source, model.model_fields)

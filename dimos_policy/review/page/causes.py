@@ -38,17 +38,15 @@ def cause(run: Run, row: EpisodeRow, log: Sequence[dict[str, Any]]) -> str | Non
     if row.status == "timed_out":
         return "The policy timed out"
     if row.status != "completed":
-        return ("Infrastructure: " if row.status == "infrastructure_error" else "") + error_line(
-            row.error or row.status
-        )
+        whose = "Infrastructure: " if row.status == "infrastructure_error" else ""
+        return whose + error_line(row.error or row.status)
     horizon = run.record.protocol.horizons.get(row.task) if run.record.protocol else None
     ending = "The horizon was reached" if row.steps == horizon else "The policy returned without success"
     failed = next((each["call"] for each in log if "call" in each and call_failed(each["call"])), None)
     if failed is None:
         return ending
-    return (
-        f"{ending}, after {failed.get('skill')} {'raised an error' if failed.get('error') else 'fell short'}"
-    )
+    how = "raised an error" if failed.get("error") else "fell short"
+    return f"{ending}, after {failed.get('skill')} {how}"
 
 
 def error_line(error: str) -> str:

@@ -6,12 +6,12 @@ from dataclasses import asdict
 from typing import Any
 
 from dimos_policy.errors import Refused
-from dimos_policy.evaluations.policies.scoring import first_seeds
+from dimos_policy.evaluations.policies.scoring import first_seeds, scored_rows
 from dimos_policy.review.export import FORMATS, export_table, summary_items
 from dimos_policy.review.page.causes import SOLVED_CAUSE, call_failed, cause, episode_log, error_line
 from dimos_policy.review.page.timeline import Timeline, clip
 from dimos_policy.review.run import Run, suite_summary
-from dimos_policy.review.wording import agent_name, marks, percent, span, uncertainty_lines
+from dimos_policy.review.wording import agent_name, marks, percent, suite_uncertainty, uncertainty_lines
 from dimos_policy.store.records import task_folder
 from dimos_policy.store.specification import Specification
 
@@ -19,6 +19,9 @@ _LOG_BYTES = 4 << 20
 _TIMELINE_BYTES = 5 << 20
 _MAX_LOG_LINES = 200
 _MAX_LINE = 400
+_WHICH = {"task", "repeat", "seed", "trial", "seen"}
+_SHOWN = _WHICH | {"status", "success", "reward", "steps", "solved_at_start", "missed_ticks"}
+"""Of an episode's row: which it is, and how it ended."""
 
 
 def contents(run: Run, videos: Mapping[str, Any], problems: Sequence[str]) -> dict[str, Any]:
@@ -57,30 +60,18 @@ def _figures(run: Run) -> Iterator[tuple[str, str, str]]:
     """A label, a value and a line below it."""
     cost = run.record.cost
     if score := run.score:
-        yield (
-            "Success rate",
-            percent(score.success_rate),
-            f"{score.successes:,} of {score.episodes:,} episodes",
-        )
-        faults = (
-            f"{score.policy_errors} policy errors, {score.timeouts} timeouts, {score.infrastructure_errors}"
-        )
-        yield "Failures", f"{score.episodes - score.successes:,}", f"{faults} infrastructure"
+        counted = f"{score.successes:,} of {score.episodes:,} episodes"
+        yield "Success rate", percent(score.success_rate), counted
+        faults = f"{score.policy_errors} policy errors, {score.timeouts} timeouts"
+        failures = score.episodes - score.successes
+        yield "Failures", f"{failures:,}", f"{faults}, {score.infrastructure_errors} infrastructure"
     elif run.record.kind == "suite":
         suite = suite_summary(run)
-        yield (
-            "Pass rate",
-            percent(suite.pass_rate),
-            f"{suite.passed:,} of {suite.cases - suite.ungraded:,} cases",
-        )
-        faults = (
-            f"{suite.invalid} invalid, {suite.grader_errors} grader errors, {suite.infrastructure_errors}"
-        )
-        yield (
-            "Mean score",
-            "none" if suite.mean_score is None else f"{suite.mean_score:.2f}",
-            f"{faults} infrastructure",
-        )
+        counted = f"{suite.passed:,} of {suite.cases - suite.ungraded:,} cases"
+        yield "Pass rate", percent(suite.pass_rate), counted
+        faults = f"{suite.invalid} invalid, {suite.grader_errors} grader errors"
+        mean = "none" if suite.mean_score is None else f"{suite.mean_score:.2f}"
+        yield "Mean score", mean, f"{faults}, {suite.infrastructure_errors} infrastructure"
     if explorations := run.record.explorations:
         turns, trials = sum(each.turns for each in explorations), sum(each.trials for each in explorations)
         yield "Explorations", f"{len(explorations):,}", f"{turns:,} turns, {trials:,} debug trials"
@@ -89,41 +80,25 @@ def _figures(run: Run) -> Iterator[tuple[str, str, str]]:
     elif "external agent" in run.marks:
         yield "Cost", "unknown", "the agent ran elsewhere"
     else:
-        yield (
-            "Cost",
-            f"${cost.cost_usd:,.2f}",
-            f"{cost.prompt_tokens:,} tokens in, {cost.completion_tokens:,} out",
-        )
+        tokens = f"{cost.prompt_tokens:,} tokens in, {cost.completion_tokens:,} out"
+        yield "Cost", f"${cost.cost_usd:,.2f}", tokens
 
 
 def _intervals(run: Run) -> list[str]:
-    if run.record.kind == "suite" and (bounds := suite_summary(run).ci95):
-        return [f"95% interval for this agent on new cases like these: {span(bounds)}"]
+    if run.record.kind == "suite" and (lines := suite_uncertainty(suite_summary(run))):
+        return lines
     return uncertainty_lines(run.score) if run.score else []
 
 
 def _episodes(run: Run, videos: Mapping[str, Any]) -> list[dict[str, Any]]:
     entries, left = {}, _LOG_BYTES
     most = max(300, min(8000, _LOG_BYTES // (1 + sum(bool(row.error) for row in run.episodes))))
-    shown = {
-        "task",
-        "repeat",
-        "seed",
-        "trial",
-        "status",
-        "success",
-        "reward",
-        "steps",
-        "seen",
-        "solved_at_start",
-        "missed_ticks",
-    }
-    first = first_seeds([row for row in run.episodes if row.phase != "debug"])
+    first = first_seeds(scored_rows(run.episodes))
     # When not every log fits, those of episodes with a video are kept, and then those of failures.
     for row in sorted(run.episodes, key=lambda row: (row.folder not in videos, row.success)):
         wanted = left > 0 or row.folder in videos
         log = episode_log(run, row) if wanted or not row.success else []
-        entry = row.model_dump(mode="json", include=shown, exclude_defaults=True) | {"folder": row.folder}
+        entry = row.model_dump(mode="json", include=_SHOWN, exclude_defaults=True) | {"folder": row.folder}
         if row.phase != "debug" and first[row.task, row.seed] != row.seed:
             entry["repeats"] = first[row.task, row.seed]
         if not row.success:
@@ -186,9 +161,7 @@ def _cases(run: Run) -> list[dict[str, Any]]:
             name: clip(getattr(row, name) or "", max(400, budget // 4))
             for name in ("instruction", "answer", "error")
         }
-        own = {
-            "cause": why if row.passed is False else None,
-            "steps": Timeline(run, row.folder, budget).steps(),
-        }
+        steps = Timeline(run, row.folder, budget).steps()
+        own = {"cause": why if row.passed is False else None, "steps": steps}
         entries.append(row.model_dump(mode="json") | texts | own)
     return entries

@@ -12,7 +12,7 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from dimos_policy.errors import Refused
+from dimos_policy.errors import Refused, refusing_os_errors
 from dimos_policy.evaluations.policies.benchmark import Benchmark
 from dimos_policy.evaluations.runner.services import Services, open_services
 from dimos_policy.evaluations.runner.settings import RunSettings
@@ -68,9 +68,8 @@ def write_report(
         for folder, video in (videos_in(run.path / REPORT_FILE) | videos_in(path)).items()
         if folder in digests and digests[folder] == video.get("actions_sha256")
     }
-    shots = {
-        row.folder: (row, frames) for row, frames in (default_shots(run) if default_videos else ())
-    } | requested
+    defaults = default_shots(run) if default_videos else ()
+    shots = {row.folder: (row, frames) for row, frames in defaults} | requested
     missing = [shot for folder, shot in shots.items() if kept.get(folder, {}).get("asked", 0) < shot[1]]
     # No agent-written code runs, so this works where there is no sandbox.
     with open_services(settings.model_copy(update={"isolation": "process"}), progress) as services:
@@ -95,12 +94,8 @@ def check_destination(run: Run, path: Path) -> Path:
 
 
 def save(path: Path, data: bytes) -> None:
-    try:
+    with refusing_os_errors(f"{path} cannot be written", "Name another file with --output."):
         write_files(path.parent, {path.name: data})
-    except OSError as error:
-        raise Refused(
-            f"{path} cannot be written: {error.strerror}. Name another file with --output."
-        ) from None
 
 
 def _make_videos(

@@ -68,9 +68,8 @@ class Timeline:
         return {"diff": clip("\n".join(lines), self._budget // 4)}
 
     def _step(self, step: dict[str, Any]) -> dict[str, Any]:
-        results = {
-            each.get("source_call_id"): each for each in step.get("observation", {}).get("results", ())
-        }
+        observed = step.get("observation", {}).get("results", ())
+        results = {each.get("source_call_id"): each for each in observed}
         return {
             "source": step["source"],
             "parts": self._parts(step.get("message", "")),

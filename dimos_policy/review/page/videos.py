@@ -102,9 +102,8 @@ def render_video(task: Task, seed: int, log: ActionLog, frames: int) -> JobResul
         ]
         final_state = world.finish(settle=False).final_state_sha256
     data = base64.b64encode(mux(pictures, (steps + 1) / rate)).decode()
-    return JobResult(
-        {"data": data, "hz": rate, "camera": camera, "asked": frames, "final_state_sha256": final_state}
-    )
+    video = {"data": data, "hz": rate, "camera": camera, "asked": frames, "final_state_sha256": final_state}
+    return JobResult(video)
 
 
 def _worth_a_video(run: Run, rows: Sequence[EpisodeRow]) -> list[EpisodeRow]:
