@@ -11,6 +11,7 @@ from dimos_policy.errors import InfrastructureError, Refused
 from dimos_policy.jobs.environment import trusted_environment
 from dimos_policy.jobs.job import Job, JobResult
 from dimos_policy.jobs.worker import LocalWorker
+from dimos_runtime.process.lifetime import start_detached
 
 _POLL_SECONDS = 0.5
 # Ray kills an actor's children with it, so the one that clears up is an orphan. It waits for its input to end.
@@ -23,14 +24,8 @@ class NodeWorker:
     def __init__(self, secrets: Sequence[str]) -> None:
         """`secrets` are names: a node may have been started from a shell that holds the key."""
         tempfile.tempdir = tempfile.mkdtemp(prefix="dimos-policy-")
-        self._sweeper = subprocess.Popen(
-            ["sh", "-c", _SWEEPER, tempfile.tempdir],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            env={"PATH": os.environ.get("PATH", os.defpath)},
-            start_new_session=True,
-        )
+        command, path = ["sh", "-c", _SWEEPER, tempfile.tempdir], os.environ.get("PATH", os.defpath)
+        self._sweeper = start_detached(command, stdin=subprocess.PIPE, env={"PATH": path})
         self._sweeper.wait()
         self._worker = LocalWorker(trusted_environment(secrets))
         self._closed = threading.Event()

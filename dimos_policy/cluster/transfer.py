@@ -5,6 +5,7 @@ A job is pickled by the host and unpickled by its own worker. An agent's code is
 
 import functools
 import hashlib
+import importlib.util
 import io
 import os
 import pickle
@@ -22,6 +23,8 @@ from dimos_policy.episode.task import Task, interpreter
 from dimos_policy.errors import InfrastructureError, Refused, refusing_os_errors
 from dimos_policy.jobs.environment import cpu_features, installed_version, trusted_environment
 from dimos_policy.jobs.job import Job, JobResult, Value
+from dimos_policy.jobs.ledger import HeldWorker, Ledger
+from dimos_policy.jobs.pool import Pool
 from dimos_policy.jobs.worker import Worker
 from dimos_policy.store.artifact import Artifact
 from dimos_policy.store.records import Isolation
@@ -290,3 +293,18 @@ def _artifact(fields: Mapping[str, Any], packages: Mapping[str, str]) -> Artifac
     # An import that failed on one node would be booked against the policy.
     _compare(packages, {name: _version(name) for name in packages})
     return Artifact(**fields)
+
+
+def cluster_pool(
+    address: str, workers: int | None, isolation: Isolation, secrets: Sequence[str], ledger: Ledger
+) -> tuple[Pool, set[str]]:
+    """The pool of `--ray`, once every node has been found fit, and their CPU features, which grow as nodes join."""
+    if importlib.util.find_spec("ray") is None:
+        raise Refused("--ray needs Ray. Install it, here and on every node: pip install 'dimos-policy[ray]'")
+    from dimos_policy.cluster.workers import RayPool, connect, on_every_node
+
+    transfer = Transfer(isolation, secrets)
+    connect(address)
+    transfer.cpus.update(result.value for result in on_every_node(transfer.check))
+    pool = RayPool(workers, secrets, lambda worker: HeldWorker(RemoteWorker(worker, transfer), ledger))
+    return pool, transfer.cpus

@@ -10,25 +10,18 @@ import sys
 import tempfile
 from pathlib import Path
 
-from dimos_policy.episode.rules import (
-    DEFAULT_TIMEOUT_S,
-    MAX_OUTPUT_BYTES,
-    MAX_RECORDED_BYTES,
-    MAX_SCRATCH_BYTES,
-    MAX_SCRATCH_ENTRIES,
-    skill_cpu_s,
-)
+from dimos_policy.episode import rules
 from dimos_policy.errors import Refused, ResourceShortage
 from dimos_runtime.guest.confinement import MAX_MEMORY_BYTES, MAX_OPEN_FILES
 
-_ROOM_BYTES = MAX_SCRATCH_BYTES + 2 * MAX_OUTPUT_BYTES
+_ROOM_BYTES = rules.MAX_SCRATCH_BYTES + 2 * rules.MAX_OUTPUT_BYTES
 """A scratch folder, the output, and as much again for a recording."""
 _CPU_MARGIN_S = 5
 
 
-def machine_problem(timeout_s: float = DEFAULT_TIMEOUT_S, folder: Path | None = None) -> str | None:
+def machine_problem(timeout_s: float = rules.DEFAULT_TIMEOUT_S, folder: Path | None = None) -> str | None:
     """What it lacks, and the fix. `folder` is where the scratch folder will be, if not in `TMPDIR`."""
-    return _limit_problem(timeout_s) or _room_problem(folder, _ROOM_BYTES, 2 * MAX_SCRATCH_ENTRIES)
+    return _limit_problem(timeout_s) or _room_problem(folder, _ROOM_BYTES, 2 * rules.MAX_SCRATCH_ENTRIES)
 
 
 def refuse_unfit_machine(timeout_s: float) -> None:
@@ -37,7 +30,7 @@ def refuse_unfit_machine(timeout_s: float) -> None:
         raise Refused(problem)
 
 
-def check_machine(timeout_s: float = DEFAULT_TIMEOUT_S, folder: Path | None = None) -> None:
+def check_machine(timeout_s: float = rules.DEFAULT_TIMEOUT_S, folder: Path | None = None) -> None:
     """Within a run, on the machine that is about to start the code."""
     if problem := machine_problem(timeout_s, folder):
         raise ResourceShortage(problem)
@@ -45,17 +38,17 @@ def check_machine(timeout_s: float = DEFAULT_TIMEOUT_S, folder: Path | None = No
 
 def check_room(folder: Path, held: int = 0) -> None:
     """After the code has run: is there still room for its scratch folder, of which it holds `held` bytes?"""
-    if problem := _room_problem(folder, MAX_SCRATCH_BYTES - held, 1):
+    if problem := _room_problem(folder, rules.MAX_SCRATCH_BYTES - held, 1):
         raise ResourceShortage(problem)
 
 
 def _limit_problem(timeout_s: float) -> str | None:
     """A limit that is only soft is raised to what is needed, which the processes that we start inherit."""
-    cpu_seconds = math.ceil(skill_cpu_s(timeout_s)) + _CPU_MARGIN_S
+    cpu_seconds = math.ceil(rules.skill_cpu_s(timeout_s)) + _CPU_MARGIN_S
     limits = [
         (resource.RLIMIT_NOFILE, MAX_OPEN_FILES, "open files", "-n", 1, ""),
         (resource.RLIMIT_CPU, cpu_seconds, "CPU time", "-t", 1, " s"),
-        (resource.RLIMIT_FSIZE, MAX_RECORDED_BYTES, "a file's size", "-f", 1 << 20, " MiB"),
+        (resource.RLIMIT_FSIZE, rules.MAX_RECORDED_BYTES, "a file's size", "-f", 1 << 20, " MiB"),
     ]
     if sys.platform == "linux":
         limits += [

@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from dimos_runtime.process.lifetime import remove_tree
+from dimos_runtime.process.lifetime import remove_tree, start_detached
 
 # Its input ends when we do. Our other processes then take a moment to stop writing.
 _SWEEPER = 'read _; sleep 0.5; chmod -R u+rwX -- "$0"; rm -rf -- "$0"'
@@ -20,14 +20,9 @@ def swept_folder(for_sockets: bool = False) -> Iterator[Path]:
     """A shell stands by to remove it. A job needs none, since its worker removes all of its `TMPDIR`."""
     too_long = for_sockets and len(tempfile.gettempdir()) >= _MAX_SOCKET_FOLDER
     folder = Path(tempfile.mkdtemp(prefix="dimos-policy-", dir="/tmp" if too_long else None)).resolve()
-    with subprocess.Popen(
-        ["/bin/sh", "-c", _SWEEPER, folder],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-        env={"PATH": os.pathsep.join([os.defpath, os.environ.get("PATH", os.defpath)])},
-        start_new_session=True,
-    ) as sweeper:
+    command = ["/bin/sh", "-c", _SWEEPER, folder]
+    path = os.pathsep.join([os.defpath, os.environ.get("PATH", os.defpath)])
+    with start_detached(command, stdin=subprocess.PIPE, env={"PATH": path}) as sweeper:
         try:
             yield folder
         finally:

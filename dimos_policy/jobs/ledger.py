@@ -9,7 +9,6 @@ import sys
 import threading
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
@@ -126,17 +125,14 @@ class Ledger:
             return list(dict.fromkeys(changes))
         # The names of files outside a plugin's folder change if it is moved, and its digest does not.
         others = set(then.files) ^ set(now.files) if then.digest != now.digest else set()
-        return [
-            *(
-                f"{name} is {'now' if name in now.files else 'no longer'} loaded by {loaded.subject}"
-                for name in sorted(others - written)
-            ),
-            *(
-                f"{name} of {loaded.subject} was {old}, and is now {now.versions.get(name)}"
-                for name, old in then.versions.items()
-                if now.versions.get(name) != old
-            ),
+        changes = [
+            f"{name} is {'now' if name in now.files else 'no longer'} loaded by {loaded.subject}"
+            for name in sorted(others - written)
         ]
+        for name, old in then.versions.items():
+            if now.versions.get(name) != old:
+                changes.append(f"{name} of {loaded.subject} was {old}, and is now {now.versions.get(name)}")
+        return changes
 
     def _add(self, loaded: Loaded) -> None:
         known = self._files.setdefault(loaded.subject, {})
@@ -176,7 +172,8 @@ class HeldWorker:
         return self._worker.alive
 
     def run(self, job: Job[Value]) -> JobResult[Value]:
-        result, loaded = self._worker.run(replace(job, work=partial(_with_loaded, job))).value
+        reporting = Job(job.key, partial(_with_loaded, job), job.affinity, job.retries)
+        result, loaded = self._worker.run(reporting).value
         # A failure too may come of a change, as when a file is saved half written.
         self._ledger.check(loaded)
         if isinstance(result, JobResult):

@@ -18,7 +18,7 @@ import psutil
 import dimos_runtime
 from dimos_policy.errors import InfrastructureError
 from dimos_policy.jobs.loaded import FileLog, Watched
-from dimos_runtime.process.lifetime import kill_group
+from dimos_runtime.process.lifetime import kill_group, start_detached
 from dimos_runtime.wire.channel import Channel
 from dimos_runtime.wire.errors import Closed, Malformed
 
@@ -78,15 +78,9 @@ class Template:
         self._channel = Channel(ours)
         with theirs:
             arguments = [_RUNTIME / "process" / "boot.py", theirs.fileno(), packages, *log]
-            self._process = subprocess.Popen(
-                [recipe.python, "-u", *map(str, arguments)],
-                stdin=subprocess.DEVNULL,
-                stdout=self._output,
-                stderr=self._output,
-                pass_fds=[theirs.fileno(), *log],
-                env=dict(recipe.environment),
-                start_new_session=True,
-            )
+            command = [recipe.python, "-u", *map(str, arguments)]
+            passed, variables = [theirs.fileno(), *log], dict(recipe.environment)
+            self._process = start_detached(command, self._output, pass_fds=passed, env=variables)
         request = {name: getattr(recipe, name) for name in ("role", "settings", "path")}
         with contextlib.suppress(Closed):  # It is reported, with the log, by `description`.
             self._channel.send(request, _REQUEST_TIMEOUT_S)

@@ -17,7 +17,7 @@ from dimos_policy.errors import InfrastructureError, Refused
 from dimos_policy.jobs.job import Job, JobResult, Value
 from dimos_policy.jobs.template import read_output
 from dimos_policy.jobs.template_cache import release_templates
-from dimos_runtime.process.lifetime import kill_group, remove_tree
+from dimos_runtime.process.lifetime import kill_group, remove_tree, start_detached
 
 _BOOT = "import sys; sys.path[:] = sys.argv[3:]; from dimos_policy.jobs.worker import serve; serve()"
 
@@ -55,15 +55,9 @@ class LocalWorker:
         self._connection = Connection(ours.detach())
         with theirs, their_lifeline:
             descriptors = [theirs.fileno(), their_lifeline.fileno()]
-            self._process = subprocess.Popen(
-                [sys.executable, "-c", _BOOT, *map(str, descriptors), *map(os.path.abspath, sys.path)],
-                stdin=subprocess.DEVNULL,
-                stdout=self._output,
-                stderr=self._output,
-                pass_fds=descriptors,
-                env={**environment, "TMPDIR": self._folder},
-                start_new_session=True,
-            )
+            command = [sys.executable, "-c", _BOOT, *map(str, descriptors), *map(os.path.abspath, sys.path)]
+            environment = {**environment, "TMPDIR": self._folder}
+            self._process = start_detached(command, self._output, pass_fds=descriptors, env=environment)
 
     @property
     def alive(self) -> bool:

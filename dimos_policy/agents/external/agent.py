@@ -1,21 +1,22 @@
 """An agent that we do not run: a client over MCP, or whoever types `dimos-policy repl`."""
 
+import base64
 import contextlib
 import json
 import os
 import shlex
+import socketserver
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, ClassVar
 
 from pydantic import Field, PrivateAttr
 
-from dimos_policy.agents.agent import Agent, AgentResult, Limits, Prompt, Tool
+from dimos_policy.agents.agent import Agent, AgentResult, Limits, Prompt, Tool, ToolResult
 from dimos_policy.agents.external.session import FINISH, GET_TASK, LAST_RESULT, ExternalSession
-from dimos_policy.agents.external.socket_server import serve_socket
 from dimos_policy.agents.mcp.server import check_mcp, serve_tools
 from dimos_policy.errors import Refused
 from dimos_policy.text import user_path
@@ -24,6 +25,8 @@ _SERVER = "dimos-policy"
 _INSTRUCTIONS = (
     f"Call {GET_TASK}, do what it says with this server's tools alone, and give your final reply to {FINISH}."
 )
+_MAX_REQUEST_BYTES = 16 << 20
+_PATIENCE_SECONDS = 60.0
 
 
 class External(Agent):
@@ -114,3 +117,63 @@ def _write_private(path: Path, url: str) -> None:
     with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
         file.write(f"{url}\n")
     draft.replace(path)
+
+
+@contextlib.contextmanager
+def serve_socket(tools: Sequence[Tool], path: Path) -> Iterator[None]:
+    """For `dimos-policy repl`: one call a connection. Calls are concurrent, and `tools` is read for each.
+
+    The request is a line of JSON with `tool` and `arguments`. The reply has `is_error` and `content`, a list of
+    strings and of images with `media_type` and base64 `data`.
+
+    `path` is alone in a folder that only this user can enter. The folder goes too, which tells a client that
+    the serving is over rather than yet to begin.
+    """
+
+    class Handler(socketserver.StreamRequestHandler):
+        timeout = _PATIENCE_SECONDS
+
+        def handle(self) -> None:
+            replying.add(threading.current_thread())
+            # A client that leaves loses its reply, and nothing else.
+            with contextlib.suppress(OSError):
+                self.wfile.write(_encode(_call(tools, self.rfile.readline(_MAX_REQUEST_BYTES))))
+
+    class Server(socketserver.ThreadingUnixStreamServer):
+        daemon_threads = True
+        request_queue_size = 64
+
+    replying: set[threading.Thread] = set()
+    with Server(str(path), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.1,), name="repl", daemon=True).start()
+        try:
+            yield
+        finally:
+            path.unlink(missing_ok=True)
+            with contextlib.suppress(OSError):
+                path.parent.rmdir()
+            server.shutdown()
+            for thread in list(replying):
+                thread.join(_PATIENCE_SECONDS)
+
+
+def _call(tools: Sequence[Tool], line: bytes) -> ToolResult:
+    try:
+        request = json.loads(line)
+    except (ValueError, RecursionError):
+        request = None
+    offered = {tool.name: tool for tool in tools}
+    match request:
+        case {"tool": str(name), "arguments": dict(arguments)} if name in offered:
+            return offered[name].call(arguments)
+    return ToolResult([f"That is not a call of one of: {', '.join(offered)}."], True)
+
+
+def _encode(result: ToolResult) -> bytes:
+    content = [
+        part
+        if isinstance(part, str)
+        else {"media_type": part.media_type, "data": base64.b64encode(part.data).decode()}
+        for part in result.content
+    ]
+    return json.dumps({"is_error": result.is_error, "content": content}).encode() + b"\n"

@@ -13,6 +13,7 @@ from typing import Any
 
 from dimos_policy.agents.agent import Tool, ToolResult
 from dimos_policy.errors import InfrastructureError, Refused, unknown
+from dimos_policy.store.steps import Content
 
 _HOST = "127.0.0.1"
 _SHUTDOWN_SECONDS = 5
@@ -107,6 +108,11 @@ def _mcp_server(tools: Sequence[Tool], call: Any, instructions: str, read_only: 
             annotations=hints,
         )
 
+    def as_content(part: Content) -> types.ContentBlock:
+        if isinstance(part, str):
+            return types.TextContent(text=part)
+        return types.ImageContent(data=base64.b64encode(part.data).decode(), mime_type=part.media_type)
+
     async def list_tools(*_: object) -> types.ListToolsResult:
         return types.ListToolsResult(tools=[describe(tool) for tool in tools])
 
@@ -126,15 +132,7 @@ def _mcp_server(tools: Sequence[Tool], call: Any, instructions: str, read_only: 
                 call, request.name, request.arguments or {}, abandon_on_cancel=True
             )
             group.cancel_scope.cancel()
-        return types.CallToolResult(
-            content=[
-                types.TextContent(text=part)
-                if isinstance(part, str)
-                else types.ImageContent(data=base64.b64encode(part.data).decode(), mime_type=part.media_type)
-                for part in result.content
-            ],
-            is_error=result.is_error,
-        )
+        return types.CallToolResult(content=list(map(as_content, result.content)), is_error=result.is_error)
 
     return Server(
         "dimos-policy",

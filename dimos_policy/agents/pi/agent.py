@@ -27,8 +27,7 @@ from dimos_policy.agents.pi.installation import (
     key_variable,
     models,
 )
-from dimos_policy.agents.pi.process import KEY_VARIABLE, Launch, PiEnded, records, running
-from dimos_policy.agents.pi.redaction import Redactor
+from dimos_policy.agents.pi.process import KEY_VARIABLE, Launch, PiEnded, Redactor, records, running
 from dimos_policy.errors import Refused, unknown
 from dimos_policy.store.steps import Image, Usage
 

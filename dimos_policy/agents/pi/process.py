@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import selectors
 import signal
 import socket
@@ -11,10 +12,16 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from dimos_policy.agents.pi.installation import SETUP, extension_path, pi_program
-from dimos_policy.agents.pi.redaction import Redactor
+from dimos_policy.text import storable
+from dimos_runtime.process.lifetime import start_detached
 
+REDACTED = "[redacted]"
+
+# A local server takes a stand-in such as "x" or "EMPTY". Removing that everywhere would corrupt code.
+SHORTEST_SECRET = 8
 KEY_VARIABLE = "DIMOS_POLICY_PROVIDER_KEY"
 
 _POLL_S = 0.05
@@ -22,6 +29,32 @@ _FLAGS = (
     *("--mode", "json", "--offline", "--no-approve", "--no-builtin-tools", "--no-extensions", "--no-mcp"),
     *("--no-skills", "--no-prompt-templates", "--no-themes", "--no-context-files"),
 )
+
+
+class Redactor:
+    """Removes the key from whatever leaves Pi."""
+
+    def __init__(self, key: str) -> None:
+        escaped = json.dumps(key)[1:-1]
+        spellings = {key, escaped, escaped.replace("/", "\\/"), quote(key, safe="")}
+        pattern = "|".join(map(re.escape, sorted(spellings, key=len, reverse=True)))
+        self._secret = len(key) >= SHORTEST_SECRET
+        self._pattern = re.compile(pattern if self._secret else rf"(?<!\w)(?:{pattern})(?!\w)")
+
+    def diagnostic(self, text: str) -> str:
+        """An error or a log, less the key, however short that is."""
+        return self._pattern.sub(REDACTED, text)
+
+    def value(self, value: Any) -> Any:
+        """A JSON value less the key, and less the lone surrogates that no file can hold."""
+        if isinstance(value, str):
+            text = storable(value)
+            return self.diagnostic(text) if self._secret else text
+        if isinstance(value, dict):
+            return {self.value(name): self.value(item) for name, item in value.items()}
+        if isinstance(value, list):
+            return [self.value(item) for item in value]
+        return value
 
 
 class PiEnded(Exception):
@@ -138,16 +171,7 @@ def _start(launch: Launch, folder: Path, fd: int) -> subprocess.Popen[bytes]:
     with (folder / "stderr.log").open("wb") as stderr:
         try:
             # In a session of its own, Pi leaves Ctrl-C to the host.
-            return subprocess.Popen(
-                command,
-                cwd=folder / "work",
-                env=environment,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                stderr=stderr,
-                pass_fds=[fd],
-                start_new_session=True,
-            )
+            return start_detached(command, cwd=folder / "work", env=environment, stderr=stderr, pass_fds=[fd])
         except OSError as error:
             raise PiEnded(f"Pi could not start: {error.strerror}. Run `{SETUP}`.") from None
 

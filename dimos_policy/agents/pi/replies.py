@@ -71,17 +71,13 @@ def reasoning(message: Mapping[str, Any]) -> str:
 
 
 def tool_calls(message: Mapping[str, Any]) -> tuple[ToolCall, ...]:
-    return tuple(
-        ToolCall(
-            # Pi appends the id of the provider's output item.
-            id=block["id"].partition("|")[0],
-            name=block["name"],
-            arguments=block["arguments"]
-            if isinstance(block["arguments"], dict)
-            else {"invalid": block["arguments"]},
-        )
-        for block in _blocks(message, "toolCall")
-    )
+    calls = []
+    for block in _blocks(message, "toolCall"):
+        given = block["arguments"]
+        arguments = given if isinstance(given, dict) else {"invalid": given}
+        # Pi appends the id of the provider's output item.
+        calls.append(ToolCall(id=block["id"].partition("|")[0], name=block["name"], arguments=arguments))
+    return tuple(calls)
 
 
 def usage(message: Mapping[str, Any]) -> Usage:

@@ -1,7 +1,6 @@
 """One pass of SPACE's own loop over some rows, in a process of its own that has no key."""
 
 import json
-import subprocess
 import sys
 import time
 from collections.abc import Mapping, Sequence
@@ -18,7 +17,7 @@ from dimos_policy.jobs.folders import swept_folder
 from dimos_policy.jobs.resources import usable_cores
 from dimos_policy.jobs.template import read_output
 from dimos_policy.store.steps import Content, Image
-from dimos_runtime.process.lifetime import kill_group
+from dimos_runtime.process.lifetime import kill_group, start_detached
 from dimos_runtime.wire.clock import awake
 
 _PACKAGES = ("imageio", "imageio-ffmpeg", "mdutils", "numpy", "pillow", "tqdm")
@@ -80,16 +79,9 @@ def _for_space(reply: BenchmarkReply) -> dict[str, Any]:
 
 def _run(folder: Path, rows: int) -> None:
     workers, allowed = min(rows, usable_cores(), _MAX_WORKERS), _START_S + _ROW_S * rows
+    command = [sys.executable, "-P", "-X", "utf8", bridge.__file__, str(workers)]
     with (folder / "output").open("w+b") as output:
-        process = subprocess.Popen(
-            [sys.executable, "-P", "-X", "utf8", bridge.__file__, str(workers)],
-            cwd=folder,
-            env=trusted_environment(),
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=output,
-            start_new_session=True,
-        )
+        process = start_detached(command, output, cwd=folder, env=trusted_environment())
         try:
             deadline = awake() + allowed
             while (status := process.poll()) is None:

@@ -30,13 +30,10 @@ TEXT_TASKS = {
 }
 """With the number of stimuli in the official data."""
 
+_SPATIAL = ("DirectionEstimation", "DistanceEstimation", "MapSketching")
 IMAGE_TASKS = (
     *(f"{name}_vision" for name in ("CBTT", "JLO", "MPFB", "MRT", "PTT", "SAdd", "SAtt", "WLT")),
-    *(
-        f"{name}{view}"
-        for name in ("DirectionEstimation", "DistanceEstimation", "MapSketching")
-        for view in ("BEVImage", "Ego")
-    ),
+    *(f"{name}{view}" for name in _SPATIAL for view in ("BEVImage", "Ego")),
 )
 
 _INTERACTIVE = ("routeretracing", "shortcut", "novelshortcut", "mct", "cswm")

@@ -9,14 +9,9 @@ from dimos_policy.episode.run import clock_departures
 from dimos_policy.episode.runner import Episode, write_episodes
 from dimos_policy.episode.world import first_look
 from dimos_policy.errors import Refused
+from dimos_policy.evaluations.policies import scoring
 from dimos_policy.evaluations.policies.benchmark import Benchmark, make_task, read_config, select_tasks
 from dimos_policy.evaluations.policies.official import protocol_departures
-from dimos_policy.evaluations.policies.scoring import (
-    describe_conditions,
-    infrastructure_failure,
-    provenance,
-    score_run,
-)
 from dimos_policy.evaluations.policies.surveyed import Surveyed, survey_tasks
 from dimos_policy.evaluations.runner.flow import AgentFlow
 from dimos_policy.evaluations.runner.services import Services, run_in_threads
@@ -89,7 +84,7 @@ class PolicyFlow(AgentFlow):
         return self.specify(self._config.model_dump(mode="json") | {"tasks": tasks})
 
     def fingerprint(self) -> dict[str, Any]:
-        return provenance(self._tasks)
+        return scoring.provenance(self._tasks)
 
     def estimate(self) -> dict[str, Any]:
         count, free = len(self._tasks) * self._config.repeats, self.agent.describe().get("scripted")
@@ -110,15 +105,15 @@ class PolicyFlow(AgentFlow):
             for each in explorations
             if each.lost
         ]
+        planned = dict.fromkeys(names, len(config.heldout_seeds) * config.repeats)
+        settings = self.services.settings
         return {
-            "error": "\n".join(filter(None, [*lost, infrastructure_failure(rows)])) or None,
+            "error": "\n".join(filter(None, [*lost, scoring.infrastructure_failure(rows)])) or None,
             "agent": describe_agent(self.agent),
             "explorations": explorations,
             "policies": [_policy(directory, name, each) for name in names for each in range(config.repeats)],
-            "score": score_run(rows, dict.fromkeys(names, len(config.heldout_seeds) * config.repeats)),
-            **describe_conditions(
-                self._tasks, rows, self.services.settings, config.options, self._departures
-            ),
+            "score": scoring.score_run(rows, planned),
+            **scoring.describe_conditions(self._tasks, rows, settings, config.options, self._departures),
         }
 
     def _keep_scenes_apart(self, surveyed: Surveyed) -> None:

@@ -11,15 +11,9 @@ from dimos_policy.episode.run import clock_departures
 from dimos_policy.episode.runner import Episode, write_episodes
 from dimos_policy.episode.survey import Survey, survey
 from dimos_policy.errors import Refused
+from dimos_policy.evaluations.policies import scoring
 from dimos_policy.evaluations.policies.benchmark import Benchmark, make_task, select_tasks
 from dimos_policy.evaluations.policies.official import protocol_departures
-from dimos_policy.evaluations.policies.scoring import (
-    common_agent,
-    describe_conditions,
-    infrastructure_failure,
-    provenance,
-    score_run,
-)
 from dimos_policy.evaluations.policies.surveyed import Surveyed, survey_tasks
 from dimos_policy.evaluations.replay.drift import check_requirements, describe_drift
 from dimos_policy.evaluations.replay.source import Entry, most_trials
@@ -115,7 +109,7 @@ class ReplayFlow(Flow):
         return settings.specify(self.target.reference, config, seeds=self._seeds, policies=policies)
 
     def fingerprint(self) -> dict[str, Any]:
-        return provenance([self._first])
+        return scoring.provenance([self._first])
 
     def summarise(self, directory: RunDirectory) -> dict[str, Any]:
         rows, settings = write_episodes(directory, list(self._tasks)), self.services.settings
@@ -125,12 +119,12 @@ class ReplayFlow(Flow):
         trials = most_trials(artifact.manifest for _, artifact in self._frozen)
         departures = self._departures + trial_departures(trials) + clock_departures(settings.clock)
         return {
-            "error": infrastructure_failure(rows),
-            "agent": common_agent(agents),
+            "error": scoring.infrastructure_failure(rows),
+            "agent": scoring.common_agent(agents),
             "policies": self._policies(),
             "drift": describe_drift(manifests, settings.model_dump(include={"timeout", "clock"})),
-            "score": score_run(rows, Counter(episode.task.name for episode in self._episodes)),
-            **describe_conditions(surveyed, rows, settings, self._config.options, departures),
+            "score": scoring.score_run(rows, Counter(episode.task.name for episode in self._episodes)),
+            **scoring.describe_conditions(surveyed, rows, settings, self._config.options, departures),
         }
 
     def _policies(self) -> list[PolicyRecord]:

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from dimos_policy.cluster.pool import cluster_pool
+from dimos_policy.cluster.transfer import cluster_pool
 from dimos_policy.episode.runner import EpisodeRunner
 from dimos_policy.episode.sandbox import Sandbox
 from dimos_policy.evaluations.runner.settings import RunSettings

@@ -1,19 +1,26 @@
 """All that a report shows, as JSON. Budgets keep the page small however large the run is."""
 
+import base64
+import difflib
+import io
 import json
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
+
+from PIL import Image
 
 from dimos_policy.errors import Refused
 from dimos_policy.evaluations.policies.scoring import first_seeds, scored_rows
 from dimos_policy.review.export import FORMATS, export_table, summary_items
 from dimos_policy.review.page.causes import SOLVED_CAUSE, call_failed, cause, episode_log, error_line
-from dimos_policy.review.page.timeline import Timeline, clip
-from dimos_policy.review.run import Run, suite_summary
+from dimos_policy.review.run import Run, inside, suite_summary
 from dimos_policy.review.wording import agent_name, marks, percent, suite_uncertainty, uncertainty_lines
+from dimos_policy.store.artifact import load_artifact
 from dimos_policy.store.records import task_folder
 from dimos_policy.store.specification import Specification
+from dimos_policy.text import read_json
 
 _LOG_BYTES = 4 << 20
 _TIMELINE_BYTES = 5 << 20
@@ -22,6 +29,12 @@ _MAX_LINE = 400
 _WHICH = {"task", "repeat", "seed", "trial", "seen"}
 _SHOWN = _WHICH | {"status", "success", "reward", "steps", "solved_at_start", "missed_ticks"}
 """Of an episode's row: which it is, and how it ended."""
+_MAX_TRAJECTORY_BYTES = 256 << 20
+_MAX_TEXT, _MIN_TEXT = 8000, 200
+_MAX_DIFF_LINES = 3000
+_THUMBNAIL = (640, 400)
+_PICTURE_FORMATS = ("PNG", "JPEG", "GIF", "WEBP")
+_TRIAL = re.compile(r"^Trial (\d{1,3}) of \d+ (?:succeeded|failed)", re.MULTILINE)
 
 
 def contents(run: Run, videos: Mapping[str, Any], problems: Sequence[str]) -> dict[str, Any]:
@@ -165,3 +178,101 @@ def _cases(run: Run) -> list[dict[str, Any]]:
         own = {"cause": why if row.passed is False else None, "steps": steps}
         entries.append(row.model_dump(mode="json") | texts | own)
     return entries
+
+
+def clip(text: object, most: int) -> str:
+    """Both ends are kept, since an error is named at the end."""
+    whole = str(text)
+    if len(whole) <= most:
+        return whole
+    return f"{whole[: most // 2]} [... {len(whole) - most:,} characters left out ...] {whole[-(most // 2) :]}"
+
+
+class Timeline:
+    """Of the trajectory in `folder`, in about `budget` bytes of text and as many of pictures."""
+
+    def __init__(self, run: Run, folder: str, budget: int) -> None:
+        self._run, self._folder, self._budget = run, folder, budget
+        self._picture_bytes, self._most = 0, _MAX_TEXT
+
+    def steps(self) -> list[dict[str, Any]]:
+        try:
+            path = inside(self._run, f"{self._folder}/trajectory.json")
+            if not path.exists():
+                return []
+            steps = read_json(path, what="trajectory", max_bytes=_MAX_TRAJECTORY_BYTES)["steps"]
+            self._most = min(_MAX_TEXT, max(_MIN_TEXT, self._budget // (3 * len(steps) + 1)))
+            return [self._step(step) for step in steps]
+        except (Refused, KeyError, TypeError, ValueError, AttributeError):
+            damaged = {"text": f"{self._folder}/trajectory.json is damaged."}
+            return [{"source": "report", "parts": [damaged], "calls": []}]
+
+    def submission(self, number: int) -> dict[str, Any]:
+        """The first is given whole, and each other as a diff from the one before."""
+        try:
+            sources = [
+                load_artifact(inside(self._run, f"{self._folder}/submissions/{each}")).source
+                for each in range(max(1, number - 1), number + 1)
+            ]
+        except Refused as refusal:
+            return {"source": str(refusal).replace(f"{self._run.path}/", "")}
+        if number == 1:
+            return {"source": clip(sources[0], self._budget // 4)}
+        # difflib's time grows with the square of the length, and data literals can be long.
+        before, after = (source.splitlines() for source in sources)
+        lines = list(difflib.unified_diff(before[:_MAX_DIFF_LINES], after[:_MAX_DIFF_LINES], lineterm=""))[2:]
+        if before[_MAX_DIFF_LINES:] != after[_MAX_DIFF_LINES:]:
+            lines.append(f"@@ Changes after line {_MAX_DIFF_LINES} are left out. @@")
+        return {"diff": clip("\n".join(lines), self._budget // 4)}
+
+    def _step(self, step: dict[str, Any]) -> dict[str, Any]:
+        observed = step.get("observation", {}).get("results", ())
+        results = {each.get("source_call_id"): each for each in observed}
+        return {
+            "source": step["source"],
+            "parts": self._parts(step.get("message", "")),
+            "reasoning": clip(step.get("reasoning_content", ""), self._most),
+            "cost": float(step.get("metrics", {}).get("cost_usd") or 0),
+            "calls": [
+                self._call(each, results.get(each["tool_call_id"], {})) for each in step.get("tool_calls", ())
+            ],
+        }
+
+    def _call(self, call: dict[str, Any], result: dict[str, Any]) -> dict[str, Any]:
+        arguments, content = call["arguments"], result.get("content", "")
+        text = content if isinstance(content, str) else "\n".join(part.get("text", "") for part in content)
+        return {
+            "name": call["function_name"],
+            "code": clip(arguments.get("code") or json.dumps(arguments), self._most),
+            "parts": self._parts(content),
+            "error": bool(result.get("extra", {}).get("is_error")),
+            # Only where to draw a trial. Its outcome comes from the run's rows, which an agent cannot write.
+            "trials": [int(number) for number in _TRIAL.findall(text)[:100]],
+        }
+
+    def _parts(self, content: Any) -> list[dict[str, str]]:
+        parts: list[dict[str, Any]] = [{"text": content}] if isinstance(content, str) else content
+        return [
+            self._picture(part["source"]["path"])
+            if "source" in part
+            else {"text": clip(part["text"], self._most)}
+            for part in parts
+            if "source" in part or part["text"]
+        ]
+
+    def _picture(self, name: str) -> dict[str, str]:
+        """Encoded anew, so that the browser is never handed bytes that an agent chose."""
+        left_out = {"text": f"[A picture: {self._folder}/{name}]"}
+        if self._picture_bytes >= self._budget:
+            return left_out
+        buffer = io.BytesIO()
+        try:
+            with Image.open(inside(self._run, f"{self._folder}/{name}"), formats=_PICTURE_FORMATS) as picture:
+                if picture.width * picture.height > 25_000_000:
+                    return left_out
+                picture.thumbnail(_THUMBNAIL)
+                picture.convert("RGB").save(buffer, "JPEG", quality=75)
+        except (Refused, OSError, ValueError, SyntaxError, Image.DecompressionBombError):
+            return left_out
+        self._picture_bytes += buffer.tell()
+        return {"image": base64.b64encode(buffer.getvalue()).decode()}

@@ -91,7 +91,7 @@ class Description:
         if origin in _UNIONS:
             array_like = set(arguments) >= _ARRAY_LIKE
             rest = [self._annotation(part) for part in arguments if not (array_like and part in _ARRAY_LIKE)]
-            return " | ".join(["ArrayLike"] * array_like + rest)
+            return " | ".join(["ArrayLike", *rest] if array_like else rest)
         if hint is np.ndarray or origin is np.ndarray or getattr(origin, "__name__", "") == "NDArray":
             scalar = (typing.get_args(arguments[-1]) or arguments[-1:])[0] if arguments else None
             concrete = isinstance(scalar, type) and issubclass(scalar, np.generic)
@@ -152,19 +152,13 @@ def reflect(function: Any) -> dict[str, Any]:
     def named(annotation: object) -> str | None:
         return None if annotation is signature.empty else getattr(annotation, "__name__", str(annotation))
 
+    def default(parameter: inspect.Parameter) -> str | None:
+        return None if parameter.default is parameter.empty else str(parameter.default)
+
     signature = inspect.signature(function)
-    parameters = [
-        [
-            name,
-            named(each.annotation),
-            None if each.default is each.empty else str(each.default),
-            each.kind.name,
-        ]
-        for name, each in signature.parameters.items()
-        if name != "self"
-    ]
+    given = [each for each in signature.parameters.values() if each.name != "self"]
     return {
-        "params": parameters,
+        "params": [[each.name, named(each.annotation), default(each), each.kind.name] for each in given],
         "return_type": named(signature.return_annotation),
         "signature": str(signature),
     }

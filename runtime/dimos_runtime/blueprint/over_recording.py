@@ -16,9 +16,8 @@ def over_recording(targets: Sequence[str], import_path: Sequence[str], recording
     if watch.current:
         watch.current.ignore(recording)  # It is the case's, and no part of the blueprint.
     memory = MappedMemory(recording)
-    return Blueprint(
-        *(
-            kind(memory=memory) if "memory" in inspect.signature(kind).parameters else kind()
-            for kind in map(load, targets)
-        )
-    )
+    modules = [
+        kind(memory=memory) if "memory" in inspect.signature(kind).parameters else kind()
+        for kind in map(load, targets)
+    ]
+    return Blueprint(*modules)

@@ -90,8 +90,6 @@ def abridge(value: object, depth: int = 0) -> Any:
 
 
 def _is_bulky(value: dict[Any, Any] | list[Any] | tuple[Any, ...]) -> bool:
-    return (
-        len(value) > 4
-        and not isinstance(value, dict)
-        and not all(isinstance(item, int | float) for item in value)
-    )
+    if len(value) <= 4 or isinstance(value, dict):
+        return False
+    return not all(isinstance(item, int | float) for item in value)

@@ -56,17 +56,9 @@ class BlueprintRole:
             reached, modules = self._start(world, recorder, heartbeat.beat, arguments)
             recorder.flush()
             host.send(None)
+            caps = {name: arguments[name] for name in ("max_calls", "patience")}
             with heartbeat:
-                Service(
-                    client,
-                    self._api,
-                    modules,
-                    reached,
-                    recorder,
-                    max_calls=arguments["max_calls"],
-                    patience=arguments["patience"],
-                    beat=heartbeat.beat,
-                ).run()
+                Service(client, self._api, modules, reached, recorder, beat=heartbeat.beat, **caps).run()
         except Ending as ending:
             link.close()  # This stops a realtime clock, so closing the recording misses no tick.
             self._stop()
@@ -108,6 +100,5 @@ class _Heartbeat:
     def _on_cpu_time(self, *_: object) -> None:
         self.beat()
         if time.process_time() > self._cpu_seconds:
-            raise Ending(
-                "timed_out", f"The policy's skill calls used more than {self._cpu_seconds:g} s of CPU."
-            )
+            detail = f"The policy's skill calls used more than {self._cpu_seconds:g} s of CPU."
+            raise Ending("timed_out", detail)

@@ -61,9 +61,8 @@ class Service:
         except Malformed as error:
             raise Ending("broke_rule", f"The policy sent {error}.") from None
         except TimeoutError:
-            raise Ending(
-                "timed_out", f"The policy kept the robot waiting for {self._patience:g} s."
-            ) from None
+            detail = f"The policy kept the robot waiting for {self._patience:g} s."
+            raise Ending("timed_out", detail) from None
         raise Ending("broke_rule", f"The policy made more than {self._max_calls:,} calls.")
 
     def _time_left(self) -> float | None:
@@ -122,8 +121,6 @@ class Service:
             reply = encode([self._world.tick, (EpisodeOver.__name__, "The episode is over."), None])
         finally:
             if given:
-                span = {"start_tick": start, "end_tick": self._world.tick}
-                self._recorder.call(
-                    {"skill": method, "args": given[0], "kwargs": given[1], **span, **outcome}
-                )
+                call = {"skill": method, "args": given[0], "kwargs": given[1]}
+                self._recorder.call({**call, "start_tick": start, "end_tick": self._world.tick, **outcome})
         return reply

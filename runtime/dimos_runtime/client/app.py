@@ -99,9 +99,8 @@ class Dimos:
         """A module by its `name`, or by its class's if it is the only one. Otherwise `KeyError` or `ValueError`."""
         if name in self._modules:
             return self._modules[name]
-        matches = [
-            each for each, module in self._connection.api["modules"].items() if module["class_name"] == name
-        ]
+        described = self._connection.api["modules"]
+        matches = [each for each, module in described.items() if module["class_name"] == name]
         if len(matches) > 1:
             raise ValueError(f"Several modules are a {name}. Name one: {', '.join(matches)}.")
         if not matches:
@@ -120,11 +119,8 @@ class Dimos:
     def list_streams(self, module: Any = None) -> list[StreamInfo]:
         """The ports of `module`, given as itself or by name. By default, those of every module."""
         name = None if module is None else self._module_info(module).name
-        return [
-            StreamInfo(**port)
-            for port in self._connection.api["ports"]
-            if name in (None, port["module_name"])
-        ]
+        ports = self._connection.api["ports"]
+        return [StreamInfo(**port) for port in ports if name in (None, port["module_name"])]
 
     def describe(self, target: Any) -> ModuleInfo | RpcInfo:
         """What is known of `target`: a module or a method, given as itself or by a name such as "Robot.step"."""

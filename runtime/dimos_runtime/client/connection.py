@@ -21,11 +21,10 @@ class Records:
     def get(self, name: str) -> type | None:
         """The same class each time, or None if the API has none of this name."""
         if name not in self._types and name in self._described:
-            fields = [
-                (each["name"], Any, _field(each["default"])) for each in self._described[name]["fields"]
-            ]
+            described = self._described[name]
+            fields = [(each["name"], Any, _field(each["default"])) for each in described["fields"]]
             kind = dataclasses.make_dataclass(name, fields, frozen=True, eq=False)
-            kind.__module__, kind.__doc__ = "dimos_runtime", self._described[name]["doc"] or kind.__doc__
+            kind.__module__, kind.__doc__ = "dimos_runtime", described["doc"] or kind.__doc__
             self._types.setdefault(name, kind)
         return self._types.get(name)
 
@@ -39,11 +38,10 @@ def _field(default: str | None) -> Any:
 class Connection:
     """Safe to share between threads: calls take turns."""
 
-    def __init__(self, channel: Channel, memory_path: str | Path, timeout: float | None = None) -> None:
+    def __init__(self, channel: Channel, memory_path: str | Path) -> None:
         self.memory_path = Path(memory_path)
         self.tick = 0
         self._channel = channel
-        self._timeout = timeout
         self._turn = threading.Lock()
         self.api: dict[str, Any] = self.request("describe")
         self.records = Records(self.api)
@@ -56,8 +54,8 @@ class Connection:
                 f"This call's arguments take {len(message):,} bytes; the limit is {MAX_CALL_BYTES:,}."
             )
         with self._turn:
-            self._channel.send_encoded(message, self._timeout)
-            self.tick, error, value = self._channel.receive(self._timeout)
+            self._channel.send_encoded(message)
+            self.tick, error, value = self._channel.receive()
         if error is not None:
             raise unpack_error(*error)
         return value

@@ -1,5 +1,6 @@
 """Many moments of a trial as one labelled picture."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -28,10 +29,8 @@ def draw_sheet(title: str, moments: Sequence[Moment]) -> Image.Image:
     height = _LABEL + _TILE + _GAP
     columns = max(1, min(len(moments), _MAX_WIDTH // width))
     font = ImageFont.load_default(_FONT)
-    size = (
-        max(columns * width, int(font.getlength(title)) + _GAP),
-        _LABEL + -(-len(moments) // columns) * height,
-    )
+    rows = math.ceil(len(moments) / columns)
+    size = (max(columns * width, int(font.getlength(title)) + _GAP), _LABEL + rows * height)
     sheet = Image.new("RGB", size, _PAPER)
     ImageDraw.Draw(sheet).text((2, 2), title, _INK, font)
     for index, (moment, strip) in enumerate(zip(moments, strips, strict=True)):

@@ -40,9 +40,8 @@ class Logs(tuple[dict[str, Any], ...]):
     """Records with `tick`, `module` and `event`, which print one to a line."""
 
     def __repr__(self) -> str:
-        return "\n".join(
-            f"[{each.get('tick', '-'):>4}] {each.get('module')}: {each.get('event')}" for each in self
-        )
+        lines = (f"[{each.get('tick', '-'):>4}] {each.get('module')}: {each.get('event')}" for each in self)
+        return "\n".join(lines)
 
 
 @dataclass(frozen=True)
@@ -67,9 +66,8 @@ class TrialRun:
             raise ValueError(f"tail is a number of records, so it cannot be {tail}.")
         lines = self.log_path.read_bytes().splitlines() if self.log_path.is_file() else []
         records = [_record(line) for line in lines if line.strip()]
-        records = [
-            each for each in records if "schema_version" not in each and module in (None, each.get("module"))
-        ]
+        records = [each for each in records if "schema_version" not in each]
+        records = [each for each in records if module in (None, each.get("module"))]
         return Logs(records if tail is None else records[max(0, len(records) - tail) :])
 
     @property

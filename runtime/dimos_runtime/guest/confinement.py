@@ -11,6 +11,7 @@ import struct
 import sys
 import tempfile
 from collections.abc import Sequence
+from typing import Any
 
 from dimos_runtime.guest import landlock
 from dimos_runtime.guest.seccomp import SyscallFilter
@@ -89,6 +90,16 @@ class Confinement:
         """The second half, which binds every thread."""
         if self._filter is not None:
             self._filter.load()
+
+
+class ConfinedRole:
+    """A template whose forks each enter the confinement. It has nothing to tell the host of itself."""
+
+    def __init__(self, confinement: dict[str, Any]) -> None:
+        self._confinement = Confinement(**confinement)
+
+    def describe(self) -> None:
+        return None
 
 
 def _limit(kind: int, most: int) -> None:

@@ -49,9 +49,8 @@ class PipedSession(Session):
         self._pipe.write(f"{text}\n".encode("utf-8", "backslashreplace"))
 
     def send(self, stream: Any, msg_or_type: Any, content: Any = None, *args: Any, **kwargs: Any) -> Any:
-        message = (
-            msg_or_type if isinstance(msg_or_type, dict) else {"msg_type": msg_or_type, "content": content}
-        )
+        whole = isinstance(msg_or_type, dict)
+        message = msg_or_type if whole else {"msg_type": msg_or_type, "content": content}
         if message["msg_type"] == "error":
             self.show("\n".join(line.rstrip("\n") for line in message["content"]["traceback"]))
         elif message["msg_type"] in _DISPLAYS:

@@ -9,7 +9,7 @@ import ipykernel.iostream
 from ipykernel.kernelapp import IPKernelApp
 from traitlets.config import Config
 
-from dimos_runtime.guest.confinement import Confinement, explain_denial
+from dimos_runtime.guest.confinement import ConfinedRole, explain_denial
 from dimos_runtime.guest.display import PipedSession
 from dimos_runtime.process.loading import load
 from dimos_runtime.wire.channel import Channel
@@ -35,22 +35,18 @@ class _Kernel(IPKernelApp):
         self._ports = {}
 
 
-class KernelRole:
+class KernelRole(ConfinedRole):
     def __init__(self, confinement: dict[str, Any], make_globals: str) -> None:
         self._make_globals: MakeGlobals = load(make_globals)
-        self._confinement = Confinement(**confinement)
-
-    def describe(self) -> None:
-        return None
+        super().__init__(confinement)
 
     def run(self, arguments: dict[str, Any], descriptors: list[int]) -> None:
         host, output = Channel(descriptors[0]), descriptors[1]
         address = arguments["connection"]
         # Files are restricted before the kernel starts its threads, and calls once it has bound its sockets.
         # The scratch folder is new, so nothing that an agent wrote can be loaded in between.
-        self._confinement.restrict_files(
-            arguments["scratch"], arguments["read"], [os.path.dirname(address["ip"])]
-        )
+        sockets = os.path.dirname(address["ip"])
+        self._confinement.restrict_files(arguments["scratch"], arguments["read"], [sockets])
         config = Config()
         config.HistoryManager.enabled = False
         config.InteractiveShell.colors = "nocolor"

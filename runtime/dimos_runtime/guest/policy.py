@@ -15,7 +15,7 @@ from typing import Any
 from dimos_runtime.client.app import Dimos
 from dimos_runtime.client.connection import Connection
 from dimos_runtime.guest import results
-from dimos_runtime.guest.confinement import Confinement, explain_denial
+from dimos_runtime.guest.confinement import ConfinedRole, explain_denial
 from dimos_runtime.wire.channel import Channel
 
 TICK_DELIMITER = "\x1e"
@@ -25,23 +25,19 @@ _SOURCE = "policy.py"
 _MAX_ERROR_CHARACTERS = 4000
 
 
-class PolicyRole:
+class PolicyRole(ConfinedRole):
     def __init__(self, confinement: dict[str, Any], preload: Sequence[str]) -> None:
         for module in preload:
             importlib.import_module(module)
-        self._confinement = Confinement(**confinement)
-
-    def describe(self) -> None:
-        return None
+        super().__init__(confinement)
 
     def run(self, arguments: dict[str, Any], descriptors: list[int]) -> None:
         link, started = descriptors
         artifact = Path(arguments["artifact"])
         source = (artifact / _SOURCE).read_text("utf-8")
         connection = Connection(Channel(link), arguments["memory"])
-        self._confinement.enter(
-            arguments["scratch"], [str(artifact), arguments["memory"]], arguments["cpu_seconds"]
-        )
+        readable = [str(artifact), arguments["memory"]]
+        self._confinement.enter(arguments["scratch"], readable, arguments["cpu_seconds"])
         app = Dimos(connection)
         results.export(connection.records)
         sys.stdout = sys.stderr = _StampedOutput(connection)

@@ -4,16 +4,13 @@ import os
 import signal
 from typing import Any
 
-from dimos_runtime.guest.confinement import Confinement
+from dimos_runtime.guest.confinement import ConfinedRole
 
 
-class ShellRole:
+class ShellRole(ConfinedRole):
     def __init__(self, confinement: dict[str, Any], bash: str) -> None:
-        self._confinement = Confinement(**confinement)
+        super().__init__(confinement)
         self._bash = bash
-
-    def describe(self) -> None:
-        return None
 
     def run(self, arguments: dict[str, Any], descriptors: list[int]) -> None:
         os.environ.update(arguments["environment"])

@@ -35,9 +35,8 @@ def copy_memory(
         copy = BatchFile(destination)
         try:
             for stream in streams:
-                for columns, payload, codec, blob in _rows(
-                    stream if until is None else stream.time_range(-math.inf, until)
-                ):
+                kept = stream if until is None else stream.time_range(-math.inf, until)
+                for columns, payload, codec, blob in _rows(kept):
                     target = copy.stream(stream.name, payload, codec)
                     copy.add(target, (target.last_id + 1, *columns), blob)
                     copy.flush_if_full()

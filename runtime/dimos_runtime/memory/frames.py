@@ -19,11 +19,9 @@ def split_frame(
     if taken := [key for key in _OWN_TAGS if key in tags]:
         raise ValueError(f"The tag {taken[0]!r} is set from the frame itself. Use another name.")
     camera = str(tags.get("camera", ""))
-    return (
-        Image(frame.rgb, ImageFormat.RGB, camera, ts),
-        Image(frame.depth, ImageFormat.DEPTH, camera, ts),
-        {**tags, **dict(zip(_OWN_TAGS, (index, frame.intrinsics, frame.pose), strict=True))},
-    )
+    color = Image(frame.rgb, ImageFormat.RGB, camera, ts)
+    depth = Image(frame.depth, ImageFormat.DEPTH, camera, ts)
+    return color, depth, {**tags, **dict(zip(_OWN_TAGS, (index, frame.intrinsics, frame.pose), strict=True))}
 
 
 def read_frames(memory: Memory, camera: str | None = None) -> Iterator[tuple[dict[str, Any], Frame]]:

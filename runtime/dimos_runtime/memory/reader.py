@@ -22,10 +22,9 @@ class Memory:
         self._database = Database(path)
         self._tables: dict[str, Table] = {}
         self.path = self._database.path
+        registry = "SELECT 1 FROM sqlite_master WHERE name = '_streams' AND type = 'table'"
         try:
-            if not self._database.rows(
-                "SELECT 1 FROM sqlite_master WHERE name = '_streams' AND type = 'table'"
-            ):
+            if not self._database.rows(registry):
                 raise UnreadableMemory(
                     f"{self.path} is not a Memory2 file: it is a SQLite database with no _streams table."
                 )

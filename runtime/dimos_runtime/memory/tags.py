@@ -4,9 +4,8 @@ import json
 from functools import lru_cache
 from typing import Any
 
-_NULL, _TRUE, _FALSE, _INT, _INT5, _FLOAT, _FLOAT5, _TEXT, _TEXTJ, _TEXT5, _TEXTRAW, _ARRAY, _OBJECT = range(
-    13
-)
+_NULL, _TRUE, _FALSE, _INT, _INT5, _FLOAT, _FLOAT5 = range(7)
+_TEXT, _TEXTJ, _TEXT5, _TEXTRAW, _ARRAY, _OBJECT = range(7, 13)
 _CONSTANTS = {_NULL: None, _TRUE: True, _FALSE: False}
 _SHORT_TEXT, _SHORT_INT = (
     [1 + (first >> 4) if first & 15 == kind and first >> 4 <= 11 else 0 for first in range(256)]

@@ -1,4 +1,4 @@
-"""Ending processes, with or without warning, and clearing up after them."""
+"""Starting processes, ending them with or without warning, and clearing up after them."""
 
 import contextlib
 import ctypes
@@ -7,6 +7,8 @@ import shutil
 import signal
 import subprocess
 import sys
+from collections.abc import Sequence
+from typing import Any
 
 _PR_SET_PDEATHSIG = 1
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -18,6 +20,14 @@ def die_with_parent(parent: int) -> None:
         _libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
     if os.getppid() != parent:
         os._exit(1)
+
+
+def start_detached(
+    command: Sequence[Any], output: Any = subprocess.DEVNULL, **options: Any
+) -> subprocess.Popen[bytes]:
+    """In a session of its own, which Ctrl-C does not reach. `options` are Popen's, and may replace a stream."""
+    streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
+    return subprocess.Popen(command, start_new_session=True, **(streams | options))
 
 
 def kill_group(leader: int) -> None:

@@ -4,29 +4,21 @@ from collections.abc import Callable
 from typing import Any
 
 from dimos_runtime.wire.channel import Channel
-from dimos_scorers.checks.calibration import check_calibration
-from dimos_scorers.checks.contract import check_contract, check_horizon, check_idle
-from dimos_scorers.checks.leaks import check_readings
-from dimos_scorers.checks.repeatability import (
-    check_independence,
-    check_rendering,
-    check_same_seed,
-    check_seeds_differ,
-)
+from dimos_scorers.checks import calibration, contract, leaks, repeatability
 from dimos_scorers.checks.sources import world_sources
 from dimos_scorers.checks.subject import Broken, Skipped, Subject
 from dimos_scorers.server.role import WorldRole
 
 RULES: dict[str, tuple[Callable[[Subject], str], str | None]] = {
-    "contract": (check_contract, None),
-    "same-seed": (check_same_seed, "contract"),
-    "seeds-differ": (check_seeds_differ, "contract"),
-    "independent-episodes": (check_independence, "same-seed"),
-    "passive-rendering": (check_rendering, "same-seed"),
-    "horizon": (check_horizon, "contract"),
-    "idle-fails": (check_idle, "horizon"),
-    "calibration": (check_calibration, "contract"),
-    "no-leak": (check_readings, "seeds-differ"),
+    "contract": (contract.check_contract, None),
+    "same-seed": (repeatability.check_same_seed, "contract"),
+    "seeds-differ": (repeatability.check_seeds_differ, "contract"),
+    "independent-episodes": (repeatability.check_independence, "same-seed"),
+    "passive-rendering": (repeatability.check_rendering, "same-seed"),
+    "horizon": (contract.check_horizon, "contract"),
+    "idle-fails": (contract.check_idle, "horizon"),
+    "calibration": (calibration.check_calibration, "contract"),
+    "no-leak": (leaks.check_readings, "seeds-differ"),
 }
 """Each rule, and the one whose failure would make it fail too, for no fault of its own."""
 

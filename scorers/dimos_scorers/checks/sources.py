@@ -9,7 +9,7 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
-from dimos_runtime.guest.confinement import Confinement
+from dimos_runtime.guest.confinement import ConfinedRole
 from dimos_runtime.wire.channel import Channel
 from dimos_scorers.checks.subject import Subject
 
@@ -40,14 +40,8 @@ def world_sources(subject: Subject) -> dict[str, str]:
     return subject.fresh(play, subject.seeds[0])
 
 
-class ProbeRole:
+class ProbeRole(ConfinedRole):
     """Confines itself as a policy is confined, then reports each module that it can still read."""
-
-    def __init__(self, confinement: dict[str, Any]) -> None:
-        self._confinement = Confinement(**confinement)
-
-    def describe(self) -> None:
-        return None
 
     def run(self, arguments: dict[str, Any], descriptors: list[int]) -> None:
         host, readable = Channel(descriptors[0]), {}

@@ -11,8 +11,7 @@ from dimos_runtime.process.loading import load
 from dimos_runtime.wire.channel import Channel
 from dimos_runtime.wire.errors import Closed
 from dimos_runtime.wire.spec import WorldSpec
-from dimos_scorers.server.clock import Clock
-from dimos_scorers.server.referee import Referee
+from dimos_scorers.server.referee import Clock, Referee
 from dimos_scorers.world import World
 
 

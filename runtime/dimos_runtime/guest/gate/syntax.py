@@ -36,7 +36,8 @@ def check_signature(tree: ast.Module) -> Iterator[Problem]:
         yield 1, f"There is no top-level function named policy. Write `{SIGNATURE}`."
         return
     returns = f" -> {ast.unparse(policy.returns)}" if policy.returns else ""
-    found = f"{'async ' * isinstance(policy, ast.AsyncFunctionDef)}def policy({ast.unparse(policy.args)}){returns}"
+    keyword = "async def" if isinstance(policy, ast.AsyncFunctionDef) else "def"
+    found = f"{keyword} policy({ast.unparse(policy.args)}){returns}"
     if found not in [SIGNATURE.replace("Dimos", name) for name in _APP_TYPES]:
         yield policy.lineno, f"The signature must be exactly `{SIGNATURE}`, and is `{found}`."
     elif any(isinstance(node, ast.Yield | ast.YieldFrom) for node in _own_nodes(policy)):

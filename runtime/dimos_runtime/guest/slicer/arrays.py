@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dimos_runtime.guest.slicer.literals import scalar
-from dimos_runtime.guest.slicer.program import enclose
+from dimos_runtime.guest.slicer.program import enclose, scalar
 from dimos_runtime.guest.slicer.refusal import MAX_TOTAL_BYTES, USE_LESS, Refusal
 from dimos_runtime.guest.slicer.walk import Walk
 

@@ -15,20 +15,27 @@ from typing import Any
 from dimos_runtime.guest.slicer.cells import Cell, first_line, indent
 from dimos_runtime.guest.slicer.expressions import annotation, names_in, need_all, peek, restate
 from dimos_runtime.guest.slicer.functions import carry_globals, docstring, set_attribute, signature_edits
-from dimos_runtime.guest.slicer.members import (
-    assigned_by,
-    find_source,
-    functions_in,
-    is_generated,
-    is_namedtuple,
-    own_annotations,
-)
 from dimos_runtime.guest.slicer.program import SELF
 from dimos_runtime.guest.slicer.refusal import Cycle, Refusal
 from dimos_runtime.guest.slicer.walk import Walk
 
+_Method = ast.FunctionDef | ast.AsyncFunctionDef
+
 _METACLASSES = (type, abc.ABCMeta, enum.EnumType, type(typing.Protocol))
 _METHOD_DECORATORS = (staticmethod, classmethod, property, functools.cached_property)
+_BOOKKEEPING = {
+    *("__module__", "__doc__", "__annotations__", "__slots__", "__slotnames__", "__hash__", "__match_args__"),
+    *("__abstractmethods__", "__dataclass_fields__", "__dataclass_params__", "__orig_bases__"),
+    *("__required_keys__", "__optional_keys__", "__total__", "__protocol_attrs__", "__type_params__"),
+    *(
+        "__callable_proto_members_only__",
+        "__non_callable_proto_members__",
+        "__firstlineno__",
+        "__parameters__",
+    ),
+    *("__static_attributes__", "__readonly_keys__", "__mutable_keys__", "__signature__"),
+}
+_NAMEDTUPLE_PARTS = ("_fields", "_field_defaults", "_make", "_replace", "_asdict")
 
 
 def write_class(walk: Walk, cls: Any) -> str:
@@ -43,9 +50,8 @@ def write_class(walk: Walk, cls: Any) -> str:
             raise Refusal(f"has attributes set on its member {name}", "Keep them in a dict by member.")
     if is_namedtuple(cls) and "__orig_bases__" not in vars(cls):
         defaults = {"defaults": tuple(cls._field_defaults.values())} if cls._field_defaults else {}
-        ref = walk.program.pin(
-            walk.value(walk.call(collections.namedtuple, cls.__name__, cls._fields, **defaults))
-        )
+        made = walk.call(collections.namedtuple, cls.__name__, cls._fields, **defaults)
+        ref = walk.program.pin(walk.value(made))
         done: set[str] = set()
     else:
         body = _Body(walk, cls, *find_source(walk, cls))
@@ -127,7 +133,7 @@ class _Body:
             return self.cell.text(node)
         names = assigned_by(node)
         with self.walk.at(names[0] if len(names) == 1 else ""):
-            if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and (text := self._method(node)):
+            if isinstance(node, _Method) and (text := self._method(node)):
                 self.scope.add(node.name)
                 return text
             if isinstance(node, ast.AnnAssign) and names:
@@ -218,24 +224,19 @@ class _Body:
         given = ", ".join(f"{name}={text}" for name, text in options.items())
         return f"{self._restate(None, dataclasses.field)}({given})"
 
-    def _method(self, node: ast.FunctionDef | ast.AsyncFunctionDef) -> str | None:
+    def _method(self, node: _Method) -> str | None:
         """The method as written, if the class still holds it with only the standard decorators around it."""
         key = self._key(node.name)
         if key != node.name:
             return None
         parts = functions_in(self.members.get(key))
-        written = [
-            s
-            for s in self.node.body
-            if isinstance(s, ast.FunctionDef | ast.AsyncFunctionDef) and s.name == node.name
-        ]
+        written = [s for s in self.node.body if isinstance(s, _Method) and s.name == node.name]
         found = {self._definition(function): function for function in parts}
         if node not in found or not all(one in written and self._is_standard(one) for one in found):
             return None
         outer = written[0].decorator_list[:1] if len(found) > 1 else node.decorator_list[:1]
-        kind = next(
-            (k for k in _METHOD_DECORATORS if outer and peek(self.walk, outer[0]) is k), types.FunctionType
-        )
+        kinds = (kind for kind in _METHOD_DECORATORS if outer and peek(self.walk, outer[0]) is kind)
+        kind = next(kinds, types.FunctionType)
         if type(self.members[key]) is not kind and node.name not in ("__new__", "__class_getitem__"):
             return None
         function = found[node]
@@ -249,9 +250,8 @@ class _Body:
                 need_all(self.walk, decorator)
         self.done.add(key)
         self.walk.methods.add(id(function))
-        return "\n".join(
-            [*(f"@{self.cell.text(d)}" for d in node.decorator_list), self.cell.text(node, edits)]
-        )
+        decorators = [f"@{self.cell.text(decorator)}" for decorator in node.decorator_list]
+        return "\n".join([*decorators, self.cell.text(node, edits)])
 
     def _definition(self, function: Any) -> Any:
         if type(function) is not types.FunctionType or not self.walk.is_ours(function):
@@ -264,7 +264,7 @@ class _Body:
         node = self.cell.function(code)
         return node if node and function.__doc__ == docstring(node) else None
 
-    def _is_standard(self, node: ast.FunctionDef | ast.AsyncFunctionDef) -> bool:
+    def _is_standard(self, node: _Method) -> bool:
         return all(
             ast.unparse(decorator) in (f"{node.name}.setter", f"{node.name}.deleter")
             or any(peek(self.walk, decorator) is known for known in (*_METHOD_DECORATORS, abc.abstractmethod))
@@ -278,3 +278,86 @@ def _is_from(value: object, module: str) -> bool:
 
 def _parenthesised(items: list[str]) -> str:
     return f"({', '.join(items)})" if items else ""
+
+
+def find_source(walk: Walk, cls: Any) -> tuple[Cell, ast.ClassDef]:
+    """The class statement that fits best, or an outline where a call made the class."""
+    fields, members = list(own_annotations(cls)), list(vars(cls).get("_member_map_", ()))
+    codes = [f.__code__ for v in vars(cls).values() for f in functions_in(v) if type(f) is types.FunctionType]
+    best, best_score = None, -1
+    for cell in walk.cells.all:
+        for node in cell.nodes:
+            if not isinstance(node, ast.ClassDef) or node.name != cls.__name__:
+                continue
+            names = [name for statement in node.body for name in assigned_by(statement)]
+            annotated = [name for s in node.body if isinstance(s, ast.AnnAssign) for name in assigned_by(s)]
+            if annotated != fields or [name for name in names if name in members] != members:
+                continue
+            if "__slots__" in vars(cls) and not fields and "__slots__" not in names:
+                continue
+            score = sum(cell.function(code) in node.body for code in codes) + (docstring(node) == cls.__doc__)
+            if score >= best_score:
+                best, best_score = (cell, node), score
+    if best:
+        return best
+    lines = [f"{name}: object" for name in fields] + [f"{name} = None" for name in members]
+    if "__slots__" in vars(cls) and not fields:
+        lines.append("__slots__ = None")
+    spelled = [cls.__name__, *fields, *members]
+    if not all(name.isidentifier() and not name.startswith("__") for name in spelled):
+        raise Refusal("has no class statement that fits it", "Define it with `class`, and plain field names.")
+    outline = Cell("class _:\n" + indent("\n".join(lines) or "pass"))
+    return outline, typing.cast(ast.ClassDef, outline.tree.body[0])
+
+
+def is_generated(walk: Walk, cls: Any, name: str) -> bool:
+    """Whether Python, `dataclass`, `enum` or `typing` makes this attribute again by itself."""
+    value = vars(cls)[name]
+    if name in vars(cls).get("_member_map_", ()):
+        return True
+    if any(walk.is_ours(part) and _has_source(part) for part in functions_in(value)):
+        return issubclass(cls, enum.Enum) and name == "_generate_next_value_"
+    if type(value) in (types.MemberDescriptorType, types.GetSetDescriptorType):
+        return True
+    if is_namedtuple(cls) and name in (*cls._fields, *_NAMEDTUPLE_PARTS):
+        return True
+    if name.startswith("__") and name.endswith("__"):
+        if type(value) in (functools.partial, functools.partialmethod) or walk.is_ours(type(value)):
+            return False
+        return name in _BOOKKEEPING or callable(value) or type(value) in (classmethod, staticmethod)
+    if issubclass(cls, enum.Enum) and name.startswith("_") and name.endswith("_"):
+        return True
+    return name in ("_abc_impl", "_is_protocol", "_is_runtime_protocol")
+
+
+def _has_source(value: Any) -> bool:
+    """`dataclass` compiles its methods from strings, in the notebook's namespace."""
+    return type(value) is not types.FunctionType or value.__code__.co_filename != "<string>"
+
+
+def functions_in(value: Any) -> list[Any]:
+    if type(value) is staticmethod or type(value) is classmethod:
+        return [value.__func__]
+    if type(value) is property:
+        return [part for part in (value.fget, value.fset, value.fdel) if part is not None]
+    if type(value) is functools.cached_property:
+        return [value.func]
+    return [value]
+
+
+def own_annotations(cls: Any) -> dict[str, Any]:
+    return dict(vars(cls).get("__annotations__", {}))
+
+
+def assigned_by(node: ast.stmt) -> list[str]:
+    if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+        return [node.name]
+    targets = node.targets if isinstance(node, ast.Assign) else []
+    if isinstance(node, ast.AnnAssign):
+        targets = [node.target]
+    parts = (part for target in targets for part in ast.walk(target))
+    return [part.id for part in parts if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store)]
+
+
+def is_namedtuple(cls: Any) -> bool:
+    return issubclass(cls, tuple) and "_field_defaults" in vars(cls)

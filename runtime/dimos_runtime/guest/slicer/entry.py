@@ -13,18 +13,14 @@ from dimos_runtime.guest.slicer.arrays import find_shared
 from dimos_runtime.guest.slicer.cells import Cells
 from dimos_runtime.guest.slicer.files import carry_files
 from dimos_runtime.guest.slicer.program import SELF
-from dimos_runtime.guest.slicer.refusal import (
-    MAX_SOURCE_BYTES,
-    MAX_TOTAL_BYTES,
-    USE_LESS,
-    Cycle,
-    Unfreezable,
-)
+from dimos_runtime.guest.slicer.refusal import MAX_SOURCE_BYTES, MAX_TOTAL_BYTES, USE_LESS, Cycle, Unfreezable
 from dimos_runtime.guest.slicer.values import write
 from dimos_runtime.guest.slicer.walk import Walk
 from dimos_runtime.guest.slicer.wrappers import CACHE
 
 SIGNATURE = "def policy(app: Dimos) -> None"
+
+_ANNOTATION_READERS = {"__annotations__", "get_type_hints", "get_annotations", "annotation"}
 
 
 def slice_policy(function: object, scratch: Path | None = None) -> dict[str, bytes]:
@@ -114,15 +110,9 @@ def _write_policy(walk: Walk, function: Any, name: str) -> None:
     if not direct:
         ref = program.add("definition", f"def {SELF}(app: Dimos) -> None:\n    {ref}(app)", "policy")
     program.bind("policy", ref)
-    reads_annotations = walk.mentioned & {
-        "__annotations__",
-        "get_type_hints",
-        "get_annotations",
-        "annotation",
-    }
-    if (reads_annotations or {"fields", "type"} <= walk.mentioned) and (
-        walk.annotations_changed or (program.lazy_annotations and walk.evaluated_annotations)
-    ):
+    reads_annotations = walk.mentioned & _ANNOTATION_READERS or {"fields", "type"} <= walk.mentioned
+    become_strings = walk.annotations_changed or (program.lazy_annotations and walk.evaluated_annotations)
+    if reads_annotations and become_strings:
         raise Unfreezable(
             f"Cannot freeze {name}: it reads annotations, and some would become strings. "
             "Run the cells that define its classes and functions again."

@@ -91,8 +91,8 @@ def carry_globals(walk: Walk, cell: Cell, node: Function, code: CodeType) -> lis
     writes = set()
     for inner in nested_code(code):
         walk.mentioned.update(inner.co_names)
-        for name in sorted({"__globals__", "f_globals"} & set(inner.co_names)):
-            raise Refusal(f"reaches the whole notebook through `{name}`", "Name things directly.")
+        if ways := {"__globals__", "f_globals"} & set(inner.co_names):
+            raise Refusal(f"reaches the whole notebook through `{min(ways)}`", "Name things directly.")
         instructions = list(dis.get_instructions(inner))
         local = {i.argval for i in instructions if i.opname == "STORE_NAME"} - walk.namespace.keys()
         local |= {"__name__", "__annotations__"}

@@ -52,20 +52,16 @@ def _unsupported(cls: type) -> Refusal:
     return Refusal(f"is of type {name}, whose state cannot be written as source", USE_PLAIN_DATA)
 
 
+def _is_foreign(walk: Walk, base: type) -> bool:
+    known = walk.is_ours(base) or base in _STATELESS_BASES
+    return not (known or f"{base.__module__}.".startswith("dimos_runtime."))
+
+
 def _from_state(walk: Walk, value: Any) -> str:
     cls = type(value)
     if cls is object:
         return walk.value(walk.call(object))
-    foreign = [
-        base
-        for base in cls.__mro__
-        if not (
-            walk.is_ours(base)
-            or base in _STATELESS_BASES
-            or f"{base.__module__}.".startswith("dimos_runtime.")
-        )
-    ]
-    base: Any = foreign[0] if foreign else object
+    base: Any = next((base for base in cls.__mro__ if _is_foreign(walk, base)), object)
     if base not in (object, tuple, list, dict):
         raise _unsupported(base)
     kind = walk.ref(cls, cls.__name__)

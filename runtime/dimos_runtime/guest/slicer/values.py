@@ -14,9 +14,8 @@ from dimos_runtime.guest.slicer.arrays import pack, write_array, write_dtype, wr
 from dimos_runtime.guest.slicer.classes import write_class
 from dimos_runtime.guest.slicer.functions import write_function
 from dimos_runtime.guest.slicer.library import check_module, check_use
-from dimos_runtime.guest.slicer.literals import is_constant
 from dimos_runtime.guest.slicer.objects import write_instance
-from dimos_runtime.guest.slicer.program import enclose
+from dimos_runtime.guest.slicer.program import enclose, is_constant
 from dimos_runtime.guest.slicer.refusal import USE_PLAIN_DATA, Cycle, Refusal
 from dimos_runtime.guest.slicer.walk import Walk
 from dimos_runtime.guest.slicer.wrappers import write_wrapper
@@ -81,10 +80,12 @@ def _fillable(walk: Walk, empty: str, method: str, contents: Callable[[], str]) 
         return ref
 
 
+def _listed(walk: Walk, items: list[Any]) -> str:
+    return pack(walk, items) or enclose("[", _items(walk, items), "]")
+
+
 def _list(walk: Walk, items: list[Any]) -> str:
-    return _fillable(
-        walk, "[]", "extend", lambda: pack(walk, items) or enclose("[", _items(walk, items), "]")
-    )
+    return _fillable(walk, "[]", "extend", lambda: _listed(walk, items))
 
 
 def _tuple(walk: Walk, items: tuple[Any, ...]) -> str:
@@ -116,12 +117,12 @@ def _set(walk: Walk, members: set[Any] | frozenset[Any]) -> str:
         items.sort(key=_sort_key)
 
     def contents() -> str:
-        listed = pack(walk, items) or enclose("[", _items(walk, items), "]")
+        listed = _listed(walk, items)
         return f"{walk.ref(kind)}({listed if items else ''})"
 
-    return (
-        _fillable(walk, f"{walk.ref(set)}()", "update", contents) if kind is set else walk.value(contents())
-    )
+    if kind is frozenset:
+        return walk.value(contents())
+    return _fillable(walk, f"{walk.ref(set)}()", "update", contents)
 
 
 def _sort_key(item: Any) -> str:

@@ -9,8 +9,7 @@ from typing import Any, NoReturn
 
 from dimos_runtime.guest.slicer.cells import Cells
 from dimos_runtime.guest.slicer.library import NOT_IN_A_POLICY, Library, check_use
-from dimos_runtime.guest.slicer.literals import scalar
-from dimos_runtime.guest.slicer.program import Program
+from dimos_runtime.guest.slicer.program import Program, scalar
 from dimos_runtime.guest.slicer.refusal import Cycle, Refusal, Unfreezable
 
 _REPL_NAMES = ("submit_policy", "freeze_policy", "get_ipython", "display", "__IPYTHON__")

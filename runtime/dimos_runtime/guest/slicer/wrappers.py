@@ -13,7 +13,7 @@ import numpy as np
 
 from dimos_runtime.guest.slicer.cells import nested_code
 from dimos_runtime.guest.slicer.functions import set_attribute
-from dimos_runtime.guest.slicer.literals import is_constant
+from dimos_runtime.guest.slicer.program import is_constant
 from dimos_runtime.guest.slicer.refusal import Refusal
 from dimos_runtime.guest.slicer.walk import Walk
 
