@@ -10,7 +10,7 @@ import typer
 
 from dimos_policy.cli.terminal import show
 from dimos_policy.errors import RunFailed
-from dimos_policy.evaluations.adapters.sampling import BENCHMARK_FOLDER, MANIFEST_FILE, Manifest
+from dimos_policy.evaluations.adapters.records import BENCHMARK_FOLDER, MANIFEST_FILE, Manifest
 from dimos_policy.evaluations.runner.settings import RunSettings
 from dimos_policy.progress import printable
 from dimos_policy.review.wording import REPORT_FILE, agent_name, marks, percent, span, uncertainty_lines

@@ -15,7 +15,7 @@ from pydantic import Field
 
 from dimos_policy.agents.agent import LAPSES, Agent
 from dimos_policy.errors import InfrastructureError, Refused
-from dimos_policy.evaluations.adapters import sampling
+from dimos_policy.evaluations.adapters import records
 from dimos_policy.evaluations.adapters.adapter import (
     BenchmarkAdapter,
     BenchmarkItem,
@@ -23,6 +23,7 @@ from dimos_policy.evaluations.adapters.adapter import (
     FetchingAdapter,
 )
 from dimos_policy.evaluations.adapters.revision import own_revision
+from dimos_policy.evaluations.adapters.sampling import SEEDS, draw_seed, group_of, sample_rows
 from dimos_policy.evaluations.cases.case import EvalCase, Suite, question_digest
 from dimos_policy.evaluations.cases.flow import CaseFlow
 from dimos_policy.evaluations.cases.prepared import prepare
@@ -44,7 +45,7 @@ _MAX_PREDICTION = 1000
 class SampleConfig(Settings):
     groups: int | None = Field(default=None, ge=1, strict=True)
     """By default, all."""
-    seed: int | None = Field(default=None, ge=0, lt=sampling.SEEDS, strict=True)
+    seed: int | None = Field(default=None, ge=0, lt=SEEDS, strict=True)
     retries: int = Field(default=0, ge=0, le=10)
 
 
@@ -64,26 +65,26 @@ class AdapterFlow(CaseFlow):
         agent.check()
         if isinstance(adapter, FetchingAdapter):
             prepare([adapter.example_case()], Suite(adapter.name, ()), agent, services)
-        seed = sampling.draw_seed(output) if config.seed is None else config.seed
+        seed = draw_seed(output) if config.seed is None else config.seed
         items: list[BenchmarkItem] = guarded(adapter.name, lambda: _items(adapter))
-        rows = sampling.sample_rows(adapter.name, items, config.groups, seed)
+        rows = sample_rows(adapter.name, items, config.groups, seed)
         cases: list[EvalCase] = guarded(adapter.name, lambda: _cases(adapter, [items[row] for row in rows]))
         suite = Suite(adapter.name, cases, *guarded(adapter.name, lambda: _home(adapter)))
         as_suite = Target(suite, suite.name, {"retries": config.retries})
         super().__init__(as_suite, output, agent, limits, services)
         self._adapter = adapter
         self._departures: list[str] = guarded(adapter.name, lambda: _listed(adapter, "departures", str))
-        self._manifest = sampling.Manifest(
+        self._manifest = records.Manifest(
             task=adapter.name,
             revision=adapter.revision,
             seed=seed,
             seed_drawn=config.seed is None,
             groups=len({case.group for case in cases}),
-            groups_available=len(set(map(sampling.group_of, items))),
+            groups_available=len(set(map(group_of, items))),
             provenance=guarded(adapter.name, lambda: json.loads(json.dumps(dict(adapter.provenance())))),
             dimos_policy_revision=own_revision(),
             questions=tuple(
-                sampling.Question(
+                records.Question(
                     id=case.id, ordinal=row, group=str(case.group), sha256=question_digest(case.instruction)
                 )
                 for row, case in zip(rows, cases, strict=True)
@@ -100,7 +101,7 @@ class AdapterFlow(CaseFlow):
         self._write_manifest(directory)
         # A resumed run's earlier scores are of other replies.
         directory.journal.add(BENCHMARK_SCORES, "", {})
-        folder = directory.path / sampling.BENCHMARK_FOLDER
+        folder = directory.path / records.BENCHMARK_FOLDER
         refused = folder.with_suffix(".refused")
         for stale in (folder, refused):
             remove_tree(stale)
@@ -117,13 +118,13 @@ class AdapterFlow(CaseFlow):
         questions = {each.id: each for each in self._manifest.questions}
         scores, files = directory.journal.get(BENCHMARK_SCORES) or {}, {}
         for row in self._results(directory):
-            record = sampling.QuestionRecord(
+            record = records.QuestionRecord(
                 **dict(row),
                 ordinal=questions[row.case_id].ordinal,
                 question_sha256=questions[row.case_id].sha256,
                 prediction=scores[row.case_id][1] if scores else None,
             )
-            files[f"{row.folder}/{sampling.RECORD_FILE}"] = dump_record(record)
+            files[f"{row.folder}/{records.RECORD_FILE}"] = dump_record(record)
         directory.write(".", files)
         fields = super().summarise(directory)
         if self._departures:
@@ -140,7 +141,7 @@ class AdapterFlow(CaseFlow):
         if (drawn := directory.journal.get(SEED_DRAWN)) is None:
             directory.journal.add(SEED_DRAWN, SEED_DRAWN.key, drawn := self._manifest.seed_drawn)
         manifest = self._manifest.model_copy(update={"seed_drawn": drawn})
-        directory.write(".", {sampling.MANIFEST_FILE: dump_record(manifest)})
+        directory.write(".", {records.MANIFEST_FILE: dump_record(manifest)})
         self.services.progress(
             f"{manifest.task}: {manifest.groups} of {manifest.groups_available} groups, "
             f"{len(manifest.questions)} questions, seed {manifest.seed}{' (drawn)' if drawn else ''}"
@@ -161,7 +162,7 @@ class AdapterFlow(CaseFlow):
         if not any(replies[row.case_id].text.strip() or row.stop_reason in LAPSES for row in rows):
             why = next(iter(lost.values()), "Every reply was empty.")
             raise InfrastructureError(f"No question was answered, so there is no score. {why}")
-        (folder := directory.path / sampling.BENCHMARK_FOLDER).mkdir()
+        (folder := directory.path / records.BENCHMARK_FOLDER).mkdir()
         try:
             scores = self._adapter.score(replies, folder)
         except (InfrastructureError, Refused):
@@ -212,7 +213,7 @@ def _cases(adapter: BenchmarkAdapter, items: Sequence[BenchmarkItem]) -> list[Ev
                 f"{adapter.name}: to_case() must give an EvalCase with the id {item.id!r}, and no grader: "
                 "score() does the grading."
             )
-        cases.append(replace(case, group=sampling.group_of(item)))
+        cases.append(replace(case, group=group_of(item)))
     return cases
 
 

@@ -1,52 +1,17 @@
-"""An adapter's sample: choosing whole groups of items at random, and the manifest and records that say which."""
+"""Choosing whole groups of items at random."""
 
 import secrets
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from dimos_policy.errors import Refused
 from dimos_policy.evaluations.adapters.adapter import BenchmarkItem
 from dimos_policy.store.entries import START
 from dimos_policy.store.files import sha256
-from dimos_policy.store.records import Record
-from dimos_policy.store.results import CaseResult
 from dimos_policy.store.run_directory import find_journal
 from dimos_policy.store.specification import Specification
 
-MANIFEST_FILE = "manifest.json"
-RECORD_FILE = "record.json"
-BENCHMARK_FOLDER = "benchmark"
 SEEDS = 2**32
-
-
-class Question(Record):
-    id: str
-    ordinal: int
-    """Its row in the benchmark, from 0."""
-    group: str
-    sha256: str
-
-
-class Manifest(Record):
-    schema_version: str = "1.0"
-    task: str
-    revision: str
-    """The benchmark's."""
-    seed: int
-    seed_drawn: bool
-    groups: int
-    groups_available: int
-    provenance: dict[str, Any]
-    dimos_policy_revision: str | None
-    questions: tuple[Question, ...]
-
-
-class QuestionRecord(CaseResult):
-    ordinal: int
-    question_sha256: str
-    prediction: Any = None
-    """What the benchmark's parser read from the answer."""
 
 
 def group_of(item: BenchmarkItem) -> str:
