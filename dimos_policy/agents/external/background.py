@@ -18,7 +18,6 @@ from pathlib import Path
 from typing import Any
 
 from dimos_policy.errors import InfrastructureError, Refused, refusing_os_errors
-from dimos_runtime.process.lifetime import start_detached
 
 _VERSION = "1.0"
 _POLL_SECONDS = 0.1
@@ -141,7 +140,14 @@ class BackgroundRun:
         ours = ["--output", str(self.output), "--agent", "external", "--set", f"socket={address}"]
         command = [sys.executable, "-P", "-m", "dimos_policy", "eval", "run", *ours, *arguments]
         with self._stdout.open("wb") as stdout, self._stderr.open("wb") as stderr:
-            process = start_detached(command, stdout=stdout, stderr=stderr, pass_fds=[lock])
+            process = subprocess.Popen(
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=stdout,
+                stderr=stderr,
+                pass_fds=[lock],
+                start_new_session=True,
+            )
         session = {"schema_version": _VERSION, "pid": process.pid, "socket": str(address), "blind": blind}
         draft = self._session.with_suffix(".draft")
         draft.write_text(json.dumps(session))
