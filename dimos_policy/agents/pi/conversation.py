@@ -91,6 +91,8 @@ class Conversation:
         """Spent on failed attempts and on notes. It goes on the next step."""
         self._failures: list[Failure] = []
         """Since the last reply."""
+        self._note_failures: list[Failure] = []
+        """Of the request for notes, which may come between a failed request and its retry."""
         self._lapses: list[replies.Lapse] = []
         """Since the last reply that was of use."""
         self._notes, self._noted_steps = "", 0
@@ -100,8 +102,11 @@ class Conversation:
         if self._limits.cancel.is_set():
             raise Stop("cancelled")
         if awake() >= self._deadline:
-            # Time lost to a failing provider is not the agent's to answer for.
-            raise Stop("error", self._failures[-1]) if self._failures else Stop("timeout")
+            # A provider that was failing may now hang. One that only limited requests is at work again.
+            failures = self._note_failures or self._failures
+            if failures and failures[-1].cause in ("outage", "unreachable"):
+                raise Stop("error", failures[-1])
+            raise Stop("timeout")
 
     def serve(self, request: Mapping[str, Any]) -> dict[str, Any]:
         """The answer to one request of the extension. Raises `Stop` when the run is over."""
@@ -127,7 +132,7 @@ class Conversation:
             case "notes":
                 return {"notes": self._take_notes(request)}
             case "stalled":
-                self._wait_to_retry()
+                self._wait_to_retry(self._failures)
             case "settled":
                 raise Stop("error", _NO_ANSWER)
         return {}
@@ -166,8 +171,10 @@ class Conversation:
             raise Stop("max_turns")
         self._asked_at = awake()
 
-    def _receive(self, request: Mapping[str, Any]) -> tuple[dict[str, Any], replies.Lapse | None]:
-        """The message less the key, and the model's lapse. A fault of the provider's joins `_failures`."""
+    def _receive(
+        self, request: Mapping[str, Any], failures: list[Failure]
+    ) -> tuple[dict[str, Any], replies.Lapse | None]:
+        """The message less the key, and the model's lapse. A fault of the provider's joins `failures`."""
         message: dict[str, Any] = self._redactor.value(request["message"])
         response = request["response"]
         self._reached |= "status" in response
@@ -175,15 +182,15 @@ class Conversation:
         lapse = replies.lapse(message, "refused" in response)
         failed = message["stopReason"] in ("error", "aborted")
         if lapse or not (failed or replies.is_empty(message)):
-            self._failures.clear()
+            failures.clear()
             return message, lapse
         reason = message.get("errorMessage") or ("no reason given" if failed else _VOID)
         error = self._redactor.diagnostic(reason)
-        self._failures.append(read_failure(error, response, self._reached))
+        failures.append(read_failure(error, response, self._reached))
         return message | {"stopReason": "error", "errorMessage": error[:_LONGEST_ERROR]}, None
 
     def _reply(self, request: Mapping[str, Any]) -> dict[str, Any]:
-        message, lapse = self._receive(request)
+        message, lapse = self._receive(request, self._failures)
         if self._failures:
             # It is no step, and ends nothing yet. Pi compacts if that would help, and otherwise stalls.
             return message
@@ -215,17 +222,19 @@ class Conversation:
 
     def _take_notes(self, request: Mapping[str, Any]) -> str | None:
         """None to ask again. A model that cannot write notes goes on without new ones."""
-        message, lapse = self._receive(request)
-        if self._failures and self._failures[-1].cause in RETRIES:
-            self._wait_to_retry()
+        failures = self._note_failures
+        message, lapse = self._receive(request, failures)
+        if failures and failures[-1].cause in RETRIES:
+            self._wait_to_retry(failures)
             return None
-        written = "" if self._failures or lapse == "refusal" else replies.text(message).strip()
+        written = "" if failures or lapse == "refusal" else replies.text(message).strip()
+        failures.clear()
         self._notes, self._noted_steps = written or self._notes, len(self.steps)
         return self._notes or context.NO_NOTES
 
-    def _wait_to_retry(self) -> None:
-        failure = self._failures[-1] if self._failures else _NO_ANSWER
-        retry = sum(each.cause == failure.cause for each in self._failures)
+    def _wait_to_retry(self, failures: Sequence[Failure]) -> None:
+        failure = failures[-1] if failures else _NO_ANSWER
+        retry = sum(each.cause == failure.cause for each in failures)
         seconds = failure.wait_s(retry, self._retry_delay_s)
         if seconds is None:
             raise Stop("error", failure)

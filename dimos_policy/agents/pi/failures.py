@@ -38,8 +38,9 @@ _BY_STATUS: Mapping[int | None, Cause] = {
     413: "context", 429: "rate_limit", 501: "address",
 }  # fmt: skip
 _RATE_LIMIT = re.compile(r"rate.?limit|too many requests|throttl|RESOURCE_EXHAUSTED", re.IGNORECASE)
-_WAIT_IN_TEXT = re.compile(r"(?:retryDelay\W+|(?:retry|try again) (?:in|after) )((?:[\d.]+ ?(?:ms|[hms]))+)")
-_UNITS = {"ms": 0.001, "s": 1.0, "m": 60.0, "h": 3600.0}
+_UNITS = {"milli": 0.001, "ms": 0.001, "s": 1.0, "m": 60.0, "h": 3600.0}
+_DURATION = rf"(\d+(?:\.\d+)?) ?({'|'.join(_UNITS)})"
+_WAIT_IN_TEXT = re.compile(rf"(?:retrydelay\W+|(?:retry|try again) (?:in|after) )(?:{_DURATION})+")
 
 
 @dataclass(frozen=True)
@@ -67,8 +68,10 @@ def read_failure(text: str, response: Mapping[str, Any], reached: bool) -> Failu
 
 
 def _cause(text: str, status: int | None, asked_s: float, reached: bool) -> Cause:
+    # A limit for the minute may be on images or on input tokens, and speak of those.
+    limited = status == 429 and not re.search(r"too[_ ]large", text)
     for cause, pattern in _BY_TEXT.items():
-        if re.search(pattern, text, re.IGNORECASE):
+        if (cause == "quota" or not limited) and re.search(pattern, text, re.IGNORECASE):
             return cause
     # Gemini's limit for the minute speaks of quota and billing too, but it says when to come back.
     if status == 429 and "billing" in text and not asked_s and "minute" not in text.lower():
@@ -89,5 +92,5 @@ def _asked_wait(text: str, headers: Mapping[str, str]) -> float:
             return float(value) * unit
         if date := parsedate_tz(value):
             return max(0.0, mktime_tz(date) - time.time())
-    waits = (re.findall(r"(\d+(?:\.\d+)?) ?(ms|[hms])", each) for each in _WAIT_IN_TEXT.findall(text))
+    waits = (re.findall(_DURATION, each[0]) for each in _WAIT_IN_TEXT.finditer(text.lower()))
     return max((sum(float(number) * _UNITS[unit] for number, unit in wait) for wait in waits), default=0.0)

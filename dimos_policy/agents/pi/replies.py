@@ -20,7 +20,10 @@ _REFUSED = re.compile(
     r"refusal|content_filter|sensitive|SAFETY|BLOCKLIST|PROHIBITED_CONTENT|SPII|RECITATION|LANGUAGE|MODEL_ARMOR"
     r"|guardrail"
 )
-_FILTERED = re.compile(r"content_filter|content[_ ](management )?policy|prompt blocked|prompt was flagged")
+_FILTERED = re.compile(
+    r"content_filter|content[_ ](management |filtering )?policy|prompt blocked|(prompt|input) was flagged"
+    r"|for safety reasons|inappropriate content|Content (Exists Risk|violates)"
+)
 _MALFORMED = re.compile(
     r"MALFORMED_FUNCTION_CALL|UNEXPECTED_TOOL_CALL|TOO_MANY_TOOL_CALLS|tool_use_failed|malformed_tool_use"
     r"|(Failed to parse|error parsing) (tool call|input at pos)"
