@@ -1,6 +1,5 @@
 """The case flow: a `case.json`, a suite and an outside benchmark's items all run through it."""
 
-import contextlib
 import fnmatch
 import json
 from collections import Counter
@@ -32,6 +31,8 @@ from dimos_policy.store.run_directory import LOG_FILE, RunDirectory
 from dimos_policy.store.specification import AgentLimits, Names, Specification
 
 _ATTEMPTS_FOLDER = "attempts"
+_CANCEL_GRACE_S = 25.0
+"""Time for an agent to stop, and for an answer that was paid for to be graded."""
 
 
 class SuiteConfig(Settings):
@@ -72,9 +73,9 @@ class CaseFlow(AgentFlow):
         agents = services.settings.parallel_agents or services.settings.workers
         at_once = services.settings.model_copy(update={"parallel_agents": agents})
         with services.progress.bar("Cases", len(self._cases), len(done)) as advance:
-            pending = [each for each in self._cases if each.case.id not in done]
+            pending = [each for each in _by_world(self._cases) if each.case.id not in done]
             works = [partial(self._solve, each, directory, advance) for each in pending]
-            run_in_threads(works, at_once.agents_at_once(self.agent), services)
+            run_in_threads(works, at_once.agents_at_once(self.agent), services, grace_s=_CANCEL_GRACE_S)
         if (cause := self._stopped_by) and (left := len(self._cases) - len(self._results(directory))):
             raise InfrastructureError(
                 f"The suite stopped with {left} of its cases not started, since they would fail as "
@@ -126,12 +127,17 @@ class CaseFlow(AgentFlow):
 
     def _solve(self, prepared: Prepared, directory: RunDirectory, advance: Callable[[], None]) -> bool:
         """Whether to go on to other cases."""
-        with contextlib.suppress(Cancelled):
+        try:
             for _ in range(1 + self._config.retries):
                 if self.services.cancel.is_set() or self._stopped_by:
                     break
                 if self._attempt(prepared, directory).status != "infrastructure_error":
                     break
+        except Cancelled:
+            return False
+        except BaseException:
+            self.services.cancel.set()  # The run has failed, so the other cases under way stop spending.
+            raise
         advance()
         return not (self.services.cancel.is_set() or self._stopped_by)
 
@@ -182,6 +188,14 @@ def _select(suite: Suite, config: SuiteConfig) -> Sequence[EvalCase]:
     if not cases:
         raise Refused(f"{suite.name} has no cases{' with those names and tags' if ids else ''}.")
     return cases[: config.limit]
+
+
+def _by_world(cases: Sequence[Prepared]) -> list[Prepared]:
+    """A thread keeps one world warm, so the cases of a task follow each other."""
+    worlds: dict[str, list[Prepared]] = {}
+    for each in cases:
+        worlds.setdefault(each.task.affinity if each.task else "", []).append(each)
+    return [each for world in worlds.values() for each in world]
 
 
 def _digest(prepared: Prepared) -> str:

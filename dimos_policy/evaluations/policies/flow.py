@@ -14,7 +14,7 @@ from dimos_policy.evaluations.policies.benchmark import Benchmark, make_task, re
 from dimos_policy.evaluations.policies.official import protocol_departures
 from dimos_policy.evaluations.policies.surveyed import Surveyed, survey_tasks
 from dimos_policy.evaluations.runner.flow import AgentFlow
-from dimos_policy.evaluations.runner.services import Services, run_in_threads
+from dimos_policy.evaluations.runner.services import Services, room_for_agents, run_in_threads
 from dimos_policy.evaluations.runner.settings import RunSettings, describe_agent
 from dimos_policy.evaluations.runner.target import Target
 from dimos_policy.explore.assignment import Assignment, describe_world, trial_departures
@@ -27,6 +27,7 @@ from dimos_policy.store.run_directory import RunDirectory
 from dimos_policy.store.specification import AgentLimits, Specification
 from dimos_policy.store.steps import Step
 
+_CANCEL_GRACE_S = 5.0
 _REALTIME = (
     " The clock is realtime: each tick takes its time on the wall, and while the policy computes the world "
     "runs on, applying its own action for staying still. Those ticks count towards the horizon."
@@ -66,10 +67,10 @@ class PolicyFlow(AgentFlow):
 
     def run(self, directory: RunDirectory) -> None:
         planned = [(each, repeat) for each in self._tasks for repeat in range(self._config.repeats)]
-        width = self.services.settings.agents_at_once(self.agent)
+        width = min(self.services.settings.agents_at_once(self.agent), room_for_agents())
         # No episode is scored until every agent and every kernel has ended.
         explorations = [partial(self._explore, *each, directory) for each in planned]
-        run_in_threads(explorations, width, self.services, inline=True)
+        run_in_threads(explorations, width, self.services, grace_s=_CANCEL_GRACE_S, inline=True)
         self.agent.close()
         episodes = [
             episode

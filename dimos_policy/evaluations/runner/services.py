@@ -21,7 +21,6 @@ from dimos_policy.progress import Progress
 from dimos_policy.store.run_directory import RunDirectory
 
 _POLL_SECONDS = 0.02
-_CANCEL_GRACE_S = 25.0
 # An allowance for an agent and its kernel, which stay on this machine however large the cluster.
 _AGENT_BYTES = 512 << 20
 
@@ -68,15 +67,26 @@ def open_services(
             release_orphaned_templates()
 
 
+def room_for_agents() -> int:
+    """How many the memory allows at once."""
+    return usable_memory() // _AGENT_BYTES
+
+
 def run_in_threads(
-    works: Sequence[Callable[[], bool]], width: int, services: Services, *, inline: bool = False
+    works: Sequence[Callable[[], bool]],
+    width: int,
+    services: Services,
+    *,
+    grace_s: float,
+    inline: bool = False,
 ) -> None:
     """Do `width` of the works at a time, in order, and return once all that began have ended.
 
     Each returns whether the run should go on. After one returns False or raises, no more begin. With `inline`,
-    works that go one at a time run on the calling thread, where Ctrl-C reaches them directly.
+    works that go one at a time run on the calling thread, where Ctrl-C reaches them directly. Other works
+    have `grace_s` to end after it.
     """
-    width = max(1, min(width, len(works), usable_memory() // _AGENT_BYTES))
+    width = max(1, min(width, len(works)))
     if inline and width == 1:
         all(work() for work in works)
         return
@@ -94,7 +104,7 @@ def run_in_threads(
         waiting.clear()
         services.cancel.set()
         services.pool.close()
-        deadline = time.monotonic() + _CANCEL_GRACE_S
+        deadline = time.monotonic() + grace_s
         while any(thread.is_alive() for thread in threads) and time.monotonic() < deadline:
             time.sleep(_POLL_SECONDS)
         raise
