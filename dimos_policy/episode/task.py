@@ -90,13 +90,15 @@ class Task:
         return Recipe(name, role, settings, environment, interpreter(python, name), supplied, path, watched)
 
     def _watched(self, name: str, source: Source, settings: dict[str, Any]) -> Watched:
-        folders = [Path(entry) for entry in self.import_path]
+        places = [Path(entry) for entry in self.import_path]
         if source.location and os.path.isfile(source.location):
-            folders.append(Path(source.location).parent)
+            places.append(Path(source.location).parent)
+        folders = [str(place) for place in dict.fromkeys(places) if place.name not in SITE_FOLDERS]
+        # A second folder's files are named as a package's are, so that they cannot share a name with the first's.
         return Watched(
             f"the {name} {source.target} of {self.benchmark}",
-            [source.location or source.top_level, *_our_locations()],
-            [str(folder) for folder in folders if folder.name not in SITE_FOLDERS],
+            [source.location or source.top_level, *folders[1:], *_our_locations()],
+            folders[:1],
             json.dumps({key: value for key, value in settings.items() if key != "target"}, default=str),
         )
 

@@ -108,7 +108,9 @@ class Ledger:
             yield
         finally:
             _thread.watch = None
-            self.check([Loaded(subject, [digest_file(*each) for each in notes])])
+            with self._lock:  # A grader may read the log of a world or a blueprint.
+                logs = {name for files in self._files.values() for name in files if files[name] == WRITTEN}
+            self.check([Loaded(subject, [digest_file(*each) for each in notes if each[0] not in logs])])
 
     def _changes(self, loaded: Loaded) -> list[str]:
         known = dict(self._files.get(loaded.subject, {}))
@@ -157,7 +159,8 @@ class Ledger:
             return f"{found} Run the command again."
         return (
             f"{found} Nothing was scored with the change, and finished work is kept. "
-            "Undo it and run the same command with --resume, or name another --output."
+            "Undo it and run the same command with --resume, or name another --output. "
+            "A file that is meant to change belongs in a hidden folder, which is not watched."
         )
 
 

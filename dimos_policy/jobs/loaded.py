@@ -1,12 +1,15 @@
 """The files that a template and its forks have loaded, with their digests."""
 
+import contextlib
 import functools
 import json
 import os
 import tempfile
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
+from dimos_policy.cache import cache_dir
 from dimos_policy.store.files import file_sha256, sha256
 from dimos_runtime.process.watch import MISSING, OUR_PACKAGES, WRITTEN, file_state
 
@@ -67,9 +70,12 @@ class FileLog:
         self.build: Build | None = None
 
     def note_built(self, files: Sequence[str], variables: Sequence[str], versions: dict[str, str]) -> None:
-        """From the template's own account. A file that it wrote is its output, and does not count."""
+        """From the template's own account. What it wrote, now or in an earlier run, or removed, does not count."""
         loaded = self.loaded().files
+        for path in {each.path for each in loaded if each.sha256 == WRITTEN}:
+            _remember_output(path)
         names = set(files) - names_written(loaded)
+        names &= {each.name for each in loaded if each.sha256 != MISSING and not _is_output(each.path)}
         # By a file's own name alone, since the folders above it depend on how it was imported.
         listed = {(os.path.basename(each.name), each.sha256) for each in loaded if each.name in names}
         digest = sha256(json.dumps([sorted(listed), variables]).encode())
@@ -100,4 +106,28 @@ def digest_file(name: str, path: str, state: str) -> LoadedFile:
         digest = file_sha256(path)
     except OSError:
         digest = MISSING
-    return LoadedFile(name, path, digest if file_state(path) == state else UNKNOWN)
+    now = file_state(path)
+    # Data that has gone again was temporary, as a subprocess's output is. The ledger tells if it was there before.
+    if now == MISSING and not path.endswith(".py"):
+        return LoadedFile(name, path, MISSING)
+    return LoadedFile(name, path, digest if now == state else UNKNOWN)
+
+
+def _remember_output(path: str) -> None:
+    """A world's cache is written in one run and only read in the next, which must give the same digest."""
+    if (state := file_state(path)) not in (None, MISSING):
+        with contextlib.suppress(OSError):
+            _output_note(path).parent.mkdir(parents=True, exist_ok=True)
+            _output_note(path).write_text(str(state))
+
+
+def _is_output(path: str) -> bool:
+    """Whether it is still as a template left it."""
+    try:
+        return _output_note(path).read_text() == file_state(path)
+    except OSError:
+        return False
+
+
+def _output_note(path: str) -> Path:
+    return cache_dir() / "outputs" / sha256(os.fsencode(path))
