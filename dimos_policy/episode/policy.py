@@ -72,10 +72,11 @@ def run_policy(
         # A cap that was passed between two looks counts all the same.
         fault = fault or _passed_cap(process, scratch, cpu_seconds, timeout_s)
         remove_tree(scratch)
-        if fault is None:
-            check_room(folder)
-            fault = _out_of_memory(memory) if killed and exit_code == -signal.SIGKILL else None
         report = stage.end()
+        if fault is None:
+            # A policy that ended well did not miss the room that its own recording took.
+            check_room(folder, 0 if _judge(report, exit_code) else stage.memory_path.stat().st_size)
+            fault = _out_of_memory(memory) if killed and exit_code == -signal.SIGKILL else None
         fault = fault or _judge(report, exit_code)
         return PolicyRun(fault, report, read_output(process.output, KEPT_OUTPUT_BYTES))
 

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 import sys
 
 import pytest
@@ -114,3 +115,12 @@ def test_graders_late_import_waits_for_the_grader(tmp_path, monkeypatch):
     (tmp_path / "late_judge.py").write_text("import os\nKEY = os.environ['JUDGE_KEY']\n")
     assert passes(tmp_path, "BY_LATE_MODULE") == [True]
     del sys.modules["late_judge"]
+
+
+def test_policy_that_ends_well_is_scored_though_its_recording_takes_much_of_a_small_disk(tmp_path):
+    write_plugin(tmp_path, build="self.sense = lambda: {'x': np.random.default_rng(0).random(250_000)}")
+    freeze(tmp_path)
+    script = 'mkdir disk; mount -t tmpfs -o size=290m tmpfs disk; TMPDIR=$PWD/disk "$0" -m dimos_policy "$@"'
+    arguments = ["replay", "walk", "--seeds", "0", "--output", "run"]
+    subprocess.run(["unshare", "-Urm", "sh", "-c", script, sys.executable, *arguments], check=False)
+    assert [row.status for row in dp.load_run("run").episodes] == ["completed"]
