@@ -12,11 +12,11 @@ from dimos_runtime.client.app import Dimos
 from dimos_runtime.guest.slicer.arrays import find_shared
 from dimos_runtime.guest.slicer.cells import Cells
 from dimos_runtime.guest.slicer.files import carry_files
+from dimos_runtime.guest.slicer.functions import CACHE
 from dimos_runtime.guest.slicer.program import SELF
 from dimos_runtime.guest.slicer.refusal import MAX_SOURCE_BYTES, MAX_TOTAL_BYTES, USE_LESS, Cycle, Unfreezable
 from dimos_runtime.guest.slicer.values import write
 from dimos_runtime.guest.slicer.walk import Walk
-from dimos_runtime.guest.slicer.wrappers import CACHE
 
 SIGNATURE = "def policy(app: Dimos) -> None"
 

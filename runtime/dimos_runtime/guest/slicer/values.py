@@ -12,13 +12,12 @@ import numpy as np
 
 from dimos_runtime.guest.slicer.arrays import pack, write_array, write_dtype, write_scalar
 from dimos_runtime.guest.slicer.classes import write_class
-from dimos_runtime.guest.slicer.functions import write_function
+from dimos_runtime.guest.slicer.functions import write_function, write_wrapper
 from dimos_runtime.guest.slicer.library import check_module, check_use
 from dimos_runtime.guest.slicer.objects import write_instance
 from dimos_runtime.guest.slicer.program import enclose, is_constant
 from dimos_runtime.guest.slicer.refusal import USE_PLAIN_DATA, Cycle, Refusal
 from dimos_runtime.guest.slicer.walk import Walk
-from dimos_runtime.guest.slicer.wrappers import write_wrapper
 
 
 def write(walk: Walk, value: Any) -> str:
