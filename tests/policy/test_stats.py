@@ -92,8 +92,11 @@ def test_paired_interval_at_the_extremes():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.__name__)
-def test_each_kind_of_interval_covers_what_it_estimates(kind):
-    cells = coverage(kind, {"one_policy": 2000, "paired_explorations": 10}.get(kind.__name__, 100))
+@pytest.mark.parametrize("runs", [20, pytest.param(100, marks=pytest.mark.release)])
+def test_each_kind_of_interval_covers_what_it_estimates(kind, runs):
+    cells = coverage(
+        kind, {"one_policy": 20 * runs, "paired_explorations": runs // 10}.get(kind.__name__, runs)
+    )
     assert 0.93 <= fmean(share for _, share in cells) <= 0.98
 
 

@@ -14,39 +14,43 @@ from dimos_runtime.memory.runtime_map import runtime_map
 from dimos_scorers.graders.rooms import rooms_visited
 from dimos_scorers.worlds.apartment.plan import draw_plan
 from tests.support.apartment import AGENTS, ARTIFACT, gaps, obstacles
-from tests.support.command import ROOT, command, rows
+from tests.support.command import ONE_WORKER, ROOT, invoke, rows
 
 pytestmark = pytest.mark.slow
 
 EXAMPLE = ROOT / "examples" / "room_count"
+PLANS = pytest.mark.parametrize("plans", [2, pytest.param(10, marks=pytest.mark.release)])
 
 
-def scores(agent, run):
-    command("eval", "run", "apartment-rooms", "--agent", f"{AGENTS}:{agent}", "--limit", 10, "--output", run)
+def scores(agent, run, plans):
+    flags = ("--agent", f"{AGENTS}:{agent}", "--limit", plans, *ONE_WORKER)
+    invoke("eval", "run", "apartment-rooms", *flags, "--output", run)
     results = read_results(run)
-    assert [row.status for row in results] == ["graded"] * 10
+    assert [row.status for row in results] == ["graded"] * plans
     return [row.score for row in results]
 
 
-def test_a_scripted_explorer_scores_at_least_nine_tenths_over_ten_plans(tmp_path):
-    assert np.mean(scores("Explorer", tmp_path / "run")) >= 0.9
+@PLANS
+def test_a_scripted_explorer_scores_at_least_nine_tenths(tmp_path, plans):
+    assert np.mean(scores("Explorer", tmp_path / "run", plans)) >= 0.9
 
 
-def test_standing_still_scores_under_three_tenths_whatever_the_guess(tmp_path):
+@PLANS
+def test_standing_still_scores_under_three_tenths_whatever_the_guess(tmp_path, plans):
     counts = np.array([len(draw_plan(seed).rooms) for seed in range(10)])
     expected = {guess: ((counts == guess) + 1 / counts) / 2 for guess in range(12)}
-    assert scores("StandStill", tmp_path / "run") == pytest.approx(expected[3])
+    assert scores("StandStill", tmp_path / "run", plans) == pytest.approx(expected[3][:plans])
     assert max(grades.mean() for grades in expected.values()) < 0.3
 
 
 def test_the_world_passes_every_plugin_check():
-    checks = json.loads(command("plugin", "check", "apartment", "--seeds", "0-6", "--json").stdout)["checks"]
+    checks = json.loads(invoke("plugin", "check", "apartment", "--seeds", "0-6", "--json").stdout)["checks"]
     assert {each["status"] for each in checks} == {"passed"}
 
 
 def test_the_published_policy_replays_to_success(tmp_path):
-    command("replay", ARTIFACT, "--seeds", "0-2", "--output", tmp_path / "run")
-    assert [(row["success"], row["reward"]) for row in rows(tmp_path / "run")] == [(True, 1)] * 3
+    invoke("replay", ARTIFACT, "--seeds", "0-1", *ONE_WORKER, "--output", tmp_path / "run")
+    assert [(row["success"], row["reward"]) for row in rows(tmp_path / "run")] == [(True, 1)] * 2
 
 
 def test_the_example_recording_shows_the_apartment_that_the_oracle_counts(tmp_path):

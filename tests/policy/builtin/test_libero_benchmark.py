@@ -2,10 +2,7 @@
 
 import io
 import json
-import os
 import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -19,6 +16,7 @@ from dimos_policy.freeze.seal import seal
 from dimos_policy.jobs.template_cache import release_templates
 from dimos_policy.store.artifact import Origin
 from tests.support import libero_python
+from tests.support.command import ONE_WORKER, invoke, rows
 from tests.support.libero_python import OWN_TASK, ROOT
 
 EXAMPLE = ROOT / "examples/libero_soup.py"
@@ -42,27 +40,23 @@ def _release_templates():
     release_templates()
 
 
-def cli(*arguments, **options):
-    program = Path(sys.executable).with_name("dimos-policy")
-    return subprocess.run([program, *map(str, arguments)], capture_output=True, text=True, **options)
-
-
 def freeze(folder, task, *settings, **options):
     (folder / "policy.py").write_text(RUMMAGE)
     where = ("--benchmark", "libero", "--task", task, "--output", folder / "artifact")
-    return cli("freeze", folder / "policy.py", *where, *settings, **options)
-
-
-def replay(folder, seeds):
-    done = cli("replay", folder / "artifact", "--seeds", seeds, "--workers", 1, "--output", "run", cwd=folder)
-    assert done.returncode == 0, done.stderr
-    rows = [json.loads(line) for line in (folder / "run/episodes.jsonl").read_text().splitlines()]
-    return json.loads((folder / "run/run.json").read_text()), rows
+    return invoke("freeze", folder / "policy.py", *where, *settings, **options)
 
 
 @pytest.mark.libero
 @pytest.mark.parametrize(
-    "task", ["libero_spatial/4", "libero_object/0", "libero_goal/7", "libero_10/3", "libero_90/0"]
+    "task",
+    [
+        "libero_object/0",
+        "libero_goal/7",
+        *(
+            pytest.param(task, marks=pytest.mark.release)
+            for task in ("libero_spatial/4", "libero_10/3", "libero_90/0")
+        ),
+    ],
 )
 def test_our_action_log_gives_stock_libero_the_same_state_and_success(task, tmp_path):
     solves = task == "libero_object/0"
@@ -87,18 +81,18 @@ def test_our_action_log_gives_stock_libero_the_same_state_and_success(task, tmp_
 def test_an_own_folder_runs_with_no_code_and_is_marked(tmp_path):
     (tmp_path / "mine").mkdir()
     (tmp_path / "mine/spread.bddl").write_text(OWN_TASK)
-    frozen = freeze(tmp_path, "spread", "--set", "evaluation.bddl_dir=mine", cwd=tmp_path)
-    assert frozen.returncode == 0, frozen.stderr
-    _, rows = replay(tmp_path, "0-1")
-    assert [row["departures"] for row in rows] == [["own BDDL folder", "sampled scenes"]] * 2
-    assert rows[0]["initial_state_sha256"] != rows[1]["initial_state_sha256"]
+    settings = ("--set", "evaluation.bddl_dir=mine", "--set", "evaluation.debug_seeds=1000-1000")
+    freeze(tmp_path, "spread", *settings, cwd=tmp_path)
+    invoke("replay", "artifact", "--seeds", "0-1", *ONE_WORKER, "--output", "run", cwd=tmp_path)
+    first, second = rows(tmp_path / "run")
+    assert first["departures"] == second["departures"] == ["own BDDL folder", "sampled scenes"]
+    assert first["initial_state_sha256"] != second["initial_state_sha256"]
 
 
 @pytest.mark.libero
 def test_a_task_with_a_malformed_goal_is_refused_and_nothing_is_written(tmp_path):
     (tmp_path / "spread.bddl").write_text(OWN_TASK.replace("(And (On butter_1 plate_1))", "(And)"))
-    done = freeze(tmp_path, "spread", "--set", f"evaluation.bddl_dir={tmp_path}")
-    assert done.returncode == 2
+    done = freeze(tmp_path, "spread", "--set", f"evaluation.bddl_dir={tmp_path}", expect=2)
     assert "spread has a malformed goal" in done.stderr
     assert not (tmp_path / "artifact").exists()
 
@@ -113,9 +107,8 @@ def test_a_task_with_a_malformed_goal_is_refused_and_nothing_is_written(tmp_path
     ],
 )
 def test_refusals_need_no_simulator(tmp_path, task, settings, message):
-    empty_cache = {**os.environ, "DIMOS_POLICY_CACHE": str(tmp_path / "cache")}
-    done = freeze(tmp_path, task, *settings, env=empty_cache, cwd=tmp_path)
-    assert done.returncode == 2
+    empty_cache = {"DIMOS_POLICY_CACHE": str(tmp_path / "cache")}
+    done = freeze(tmp_path, task, *settings, env=empty_cache, cwd=tmp_path, expect=2)
     assert message in done.stderr
 
 

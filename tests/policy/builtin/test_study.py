@@ -37,9 +37,20 @@ def test_table_in_the_docs_is_the_record():
 
 
 @pytest.mark.libero
-def test_sample_of_the_table_replays(tmp_path):
-    tasks = ["libero_object/6", "libero_spatial/4", "libero_goal/3"]
-    record_of(replay, FOLDER, tmp_path / "run", seeds=range(3), tasks=tasks)
+@pytest.mark.parametrize(
+    ("tasks", "seeds"),
+    [
+        pytest.param(["libero_spatial/4"], (0, 1), id="a success and a failure"),
+        pytest.param(
+            ["libero_object/6", "libero_spatial/4", "libero_goal/3"],
+            (0, 1, 2),
+            id="each suite",
+            marks=pytest.mark.release,
+        ),
+    ],
+)
+def test_sample_of_the_table_replays(tmp_path, tasks, seeds):
+    record_of(replay, FOLDER, tmp_path / "run", seeds=seeds, tasks=tasks, workers=len(tasks))
     assert {(row["task"], row["seed"]): row["success"] for row in rows(tmp_path / "run")} == {
-        (task, seed): seed not in STUDY[task]["failed_seeds"] for task in tasks for seed in range(3)
+        (task, seed): seed not in STUDY[task]["failed_seeds"] for task in tasks for seed in seeds
     }

@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from tests.support.command import GOOD_POLICY, PLUGINS, REACH, cells, command, refusal
+from tests.support.command import GOOD_POLICY, ONE_WORKER, PLUGINS, REACH, cells, command, invoke, refusal
 
 slow = pytest.mark.slow
 
@@ -136,14 +136,14 @@ def test_refusal_exits_2_with_nothing_on_stdout(arguments, tmp_path):
 
 @slow
 def test_dry_run_prints_the_settings_and_writes_nothing(script):
-    plan = json.loads(command("eval", "run", REACH, "--output", "run", "--dry-run", "--json", *script).stdout)
+    plan = json.loads(invoke("eval", "run", REACH, "--output", "run", "--dry-run", "--json", *script).stdout)
     assert (plan["evaluation"]["config"]["tasks"], plan["heldout_episodes"]) == (["near", "far"], 100)
     assert (plan["isolation"], plan["max_cost_usd"]) == ("sandbox", 0)
     assert os.listdir() == ["cells.py"]
 
 
 @slow
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", [pytest.param("utf-8-sig", marks=pytest.mark.release), "utf-16"])
 def test_files_as_windows_saves_them_under_awkward_paths(encoding, tmp_path):
     folder = tmp_path / "mes données (2)"
     folder.mkdir()
@@ -159,12 +159,12 @@ def test_files_as_windows_saves_them_under_awkward_paths(encoding, tmp_path):
     }
     for name, text in texts.items():
         (folder / name).write_bytes(text.replace("\n", "\r\n").encode(encoding))
-    flags = ["--agent", "script", "--set", f"cells={folder / 'cells.py'}", "--json"]
+    flags = ["--agent", "script", "--set", f"cells={folder / 'cells.py'}", *ONE_WORKER, "--json"]
     result = json.loads(
-        command("eval", "run", folder / "spec.json", "--output", folder / "résultat 1", *flags).stdout
+        invoke("eval", "run", folder / "spec.json", "--output", folder / "résultat 1", *flags).stdout
     )
     assert (result["score"]["episodes"], result["score"]["successes"]) == (4, 4)
-    command("freeze", folder / "p.py", "--benchmark", folder / "spec.json", "--output", folder / "gelée")
+    invoke("freeze", folder / "p.py", "--benchmark", folder / "spec.json", "--output", folder / "gelée")
     assert (folder / "gelée/policy.py").read_bytes() == f"from dimos_runtime import Dimos\n{policy}".encode()
 
 

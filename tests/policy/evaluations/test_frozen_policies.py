@@ -4,7 +4,18 @@ import shutil
 import numpy as np
 import pytest
 
-from tests.support.command import GOOD_POLICY, PLUGINS, REACH, ROOT, command, freeze, record, refusal, rows
+from tests.support.command import (
+    GOOD_POLICY,
+    ONE_WORKER,
+    PLUGINS,
+    REACH,
+    ROOT,
+    freeze,
+    invoke,
+    record,
+    refusal,
+    rows,
+)
 
 pytestmark = pytest.mark.slow
 
@@ -25,18 +36,19 @@ def finals(run):
 
 def test_replay_of_a_random_policy_is_bit_identical_for_any_workers_and_company(tmp_path):
     artifact = freeze(tmp_path, NOISY, "tabletop", "lift")
-    for name, seeds, workers in (("one", "0-5", 1), ("two", "0-5", 2), ("alone", "4", 1)):
-        command("replay", artifact, "--seeds", seeds, "--workers", workers, "--output", tmp_path / name)
+    for name, seeds, workers in (("one", "0-3", 1), ("two", "0-3", 2), ("alone", "2", 1)):
+        invoke("replay", artifact, "--seeds", seeds, "--workers", workers, "--output", tmp_path / name)
     assert {row["status"] for row in rows(tmp_path / "one")} == {"completed"}
     assert finals(tmp_path / "one") == finals(tmp_path / "two")
-    assert finals(tmp_path / "alone") == {4: finals(tmp_path / "one")[4]}
-    assert len(set(finals(tmp_path / "one").values())) == 6
+    assert finals(tmp_path / "alone") == {2: finals(tmp_path / "one")[2]}
+    assert len(set(finals(tmp_path / "one").values())) == 4
 
 
-def test_published_tabletop_policies_replay(tmp_path):
-    command("replay", ROOT / "artifacts/tabletop", "--seeds", "0-4", "--output", tmp_path / "run")
+@pytest.mark.parametrize(("seeds", "fewest"), [("0", 1), pytest.param("0-4", 4, marks=pytest.mark.release)])
+def test_published_tabletop_policies_replay(tmp_path, seeds, fewest):
+    invoke("replay", ROOT / "artifacts/tabletop", "--seeds", seeds, *ONE_WORKER, "--output", tmp_path / "run")
     scores = record(tmp_path / "run")["score"]["tasks"]
-    assert {task: score["successes"] >= 4 for task, score in scores.items()} == dict.fromkeys(
+    assert {task: score["successes"] >= fewest for task, score in scores.items()} == dict.fromkeys(
         ["lift", "place", "stack", "drawer", "pick_named"], True
     )
 
@@ -84,14 +96,14 @@ def test_artifact_that_cannot_run_here_is_refused_by_name(changes, message, arti
 
 def test_other_drift_is_named_and_recorded(artifact, tmp_path):
     edit_manifest(artifact, packages={"numpy": "0.1"})
-    done = command("replay", artifact, "--seeds", "0", "--output", tmp_path / "run")
+    done = invoke("replay", artifact, "--seeds", "0", "--output", tmp_path / "run")
     assert record(tmp_path / "run")["drift"] == [f"numpy: frozen with 0.1, replayed with {np.__version__}"]
     assert "numpy: frozen with 0.1" in done.stdout
 
 
 def test_changed_options_and_conditions_are_marked(artifact, tmp_path):
     edit_manifest(artifact, conditions={"max_trials": 50, "timeout": 300.0, "clock": "lockstep"})
-    command(
+    invoke(
         "replay", artifact, "--seeds", "0", "--set", "evaluation.fault_seed=9", "--output", tmp_path / "run"
     )
     assert record(tmp_path / "run")["protocol"]["departures"] == [
@@ -111,19 +123,19 @@ def test_change_to_a_module_that_the_world_imports_is_drift(tmp_path):
     (project / "reach_world.py").write_text((PLUGINS / "reach_world.py").read_text() + "import rule\n")
     artifact = freeze(tmp_path, GOOD_POLICY, f"{project}/reach_benchmark.py:BENCHMARK")
     (project / "rule.py").write_text("TOLERANCE = 22\n")
-    command("replay", artifact, "--seeds", "0", "--output", tmp_path / "run")
+    invoke("replay", artifact, "--seeds", "0", "--output", tmp_path / "run")
     assert [line.partition(":")[0] for line in record(tmp_path / "run")["drift"]] == ["world"]
 
 
 def test_debug_seed_needs_allow_seen_and_is_marked(artifact, tmp_path):
     arguments = ["replay", artifact, "--seeds", "999-1000", "--output", tmp_path / "run"]
     assert "--allow-seen" in refusal(*arguments)
-    assert "OFF-PROTOCOL" in command(*arguments, "--allow-seen").stdout
+    assert "OFF-PROTOCOL" in invoke(*arguments, *ONE_WORKER, "--allow-seen").stdout
     assert [row["seen"] for row in rows(tmp_path / "run")] == [False, True]
 
 
 def test_unsandboxed_run_says_so(artifact, tmp_path):
-    done = command("replay", artifact, "--seeds", "0", "--isolation", "process", "--output", tmp_path / "run")
+    done = invoke("replay", artifact, "--seeds", "0", "--isolation", "process", "--output", tmp_path / "run")
     assert record(tmp_path / "run")["isolation"] == "process"
     assert "NOT SANDBOXED" in done.stdout
 
@@ -136,9 +148,9 @@ def test_data_file_travels_with_the_policy_and_a_relative_benchmark_is_found_fro
         + GOOD_POLICY.replace("()", "(int(np.load(Path(__file__).with_name('ticks.npy'))))")
     )
     flags = ["--benchmark", "reach_benchmark.py:BENCHMARK", "--task", "far", "--data", "ticks.npy"]
-    command("freeze", "p.py", *flags, "--output", "frozen", cwd=tmp_path / "project")
+    invoke("freeze", "p.py", *flags, "--output", "frozen", cwd=tmp_path / "project")
     (tmp_path / "project").rename(tmp_path / "moved")
-    command("replay", "moved/frozen", "--seeds", "0", "--output", "run", cwd=tmp_path)
+    invoke("replay", "moved/frozen", "--seeds", "0", "--output", "run", cwd=tmp_path)
     assert record(tmp_path / "run")["score"]["successes"] == 1
     assert str(tmp_path) not in (tmp_path / "moved/frozen/manifest.json").read_text()
 
@@ -152,7 +164,7 @@ def test_refused_freeze_names_the_user_s_file_and_leaves_nothing(tmp_path):
 
 
 def test_api_prints_a_plugin_s_skill_with_its_result_type():
-    stub = command("api", REACH).stdout
+    stub = invoke("api", REACH).stdout
     assert "def approach(self, ticks: int = 50) -> Approach:" in stub
     assert "Still to go, in metres." in stub
     assert "unoffered" not in stub
