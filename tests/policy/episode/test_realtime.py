@@ -14,7 +14,7 @@ from dimos_policy.evaluations.target import resolve_benchmark
 from dimos_policy.jobs.template_cache import release_templates
 from dimos_policy.store.action_log import ACTION_LOG, load_action_log
 from dimos_policy.store.artifact import Artifact, load_artifact
-from tests.support.command import REACH, command, freeze, record, rows
+from tests.support.command import REACH, freeze, invoke, record, rows
 
 THINKER = """import time
 def policy(app: Dimos) -> None:
@@ -46,16 +46,17 @@ def episode(thinker, task, body=None):
     return run_episode(artifact, task, 1, Sandbox("sandbox", task.private), 60.0)
 
 
+@pytest.mark.slow
 def test_thinking_misses_ticks_the_run_is_marked_and_the_log_plays_back(thinker, tmp_path):
     run = tmp_path / "run"
-    command("replay", thinker, "--clock", "realtime", "--seeds", 1, "--output", run)
+    invoke("replay", thinker, "--clock", "realtime", "--seeds", 1, "--output", run)
     (row,) = rows(run)
     assert row["success"]
     assert row["missed_ticks"] >= 11
     protocol = record(run)["protocol"]
     assert (protocol["clock"], protocol["official"]) == ("realtime", False)
     assert protocol["departures"] == ["seeds 1", "realtime clock"]
-    assert json.loads(command("verify", run, "--json").stdout)["verdict"] == "identical"
+    assert json.loads(invoke("verify", run, "--json").stdout)["verdict"] == "identical"
     log = load_action_log(run / "tasks/near/0/episodes/1" / ACTION_LOG)
     assert (log.held.sum(), len(log.held)) == (row["missed_ticks"], row["steps"])
     assert log.held[:5].all()

@@ -15,6 +15,7 @@ from tests.support.command import (
     cell_outputs,
     cells,
     command,
+    invoke,
     record,
 )
 
@@ -56,6 +57,17 @@ def evaluate(site, tmp_path):
             *cells(tmp_path, *codes),
         ]
         return command(*arguments, *flags, expect=expect, env={"PYTHONPATH": str(site), **env})
+
+    return run
+
+
+@pytest.fixture
+def echo(site, tmp_path):
+    """It starts no sandbox, so it need not be installed."""
+
+    def run(*flags, target=f"{site}/vendor/evals.py:ECHO", expect=0):
+        agent = cells(tmp_path, "pass")
+        return invoke("eval", "run", target, "--output", tmp_path / "run", *agent, *flags, expect=expect)
 
     return run
 
@@ -161,12 +173,12 @@ def test_agent_that_freezes_nothing_gives_an_invalid_exploration_and_a_completed
     }
 
 
-def test_spec_names_a_file_beside_it_and_configures_the_evaluation(evaluate, site, tmp_path):
+def test_spec_names_a_file_beside_it_and_configures_the_evaluation(echo, site, tmp_path):
     (tmp_path / "specs").mkdir()
     shutil.copy(site / "vendor" / "evals.py", tmp_path / "specs")
     spec = {"schema_version": "1.0", "evaluation": {"name": "evals.py:ECHO", "config": {"seeds": [4, 5, 6]}}}
     (tmp_path / "specs" / "spec.json").write_text(json.dumps(spec))
-    assert "Seeds: 3" in evaluate(tmp_path / "specs" / "spec.json").stdout
+    assert "Seeds: 3" in echo(target=tmp_path / "specs" / "spec.json").stdout
     result = record(tmp_path / "run")
     assert result["report"]["native_result"] == {"spec_dir": str(tmp_path / "specs")}
     assert (tmp_path / "run" / "notes.txt").read_text() == result["run_id"]
@@ -194,12 +206,12 @@ def test_each_kind_of_target_names_the_evaluation(target, site, tmp_path, monkey
         ("absent.txt", "The report names absent.txt, which is not in context.workspace."),
     ],
 )
-def test_evaluation_that_gives_no_whole_report_fails_the_run(evaluate, tmp_path, mode, error):
-    evaluate("vendor.evals:ECHO", "--set", f"evaluation.mode={mode}", expect=1)
+def test_evaluation_that_gives_no_whole_report_fails_the_run(echo, tmp_path, mode, error):
+    echo("--set", f"evaluation.mode={mode}", expect=1)
     assert record(tmp_path / "run")["error"] == error
 
 
-def test_unknown_configuration_key_is_refused_with_the_right_ones(evaluate, tmp_path):
-    done = evaluate("vendor.evals:ECHO", "--set", "evaluation.seed=1", expect=2)
+def test_unknown_configuration_key_is_refused_with_the_right_ones(echo, tmp_path):
+    done = echo("--set", "evaluation.seed=1", expect=2)
     assert "seed: unknown key. Choose from: seeds, mode, policy." in done.stderr
     assert not (tmp_path / "run").exists()

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from tests.support.command import PLUGINS, command
+from tests.support.command import ONE_WORKER, PLUGINS, command, invoke
 
 BENCHMARKS = """
 from dataclasses import replace
@@ -40,10 +40,10 @@ def check(tmp_path_factory):
     (site / "my_scorer.py").write_text("def judge(score):\n    return score\n")
 
     def run(name, *flags, expect):
-        environment = {"PYTHONPATH": str(site)}
-        return command(
-            "plugin", "check", f"bench.py:{name}", *flags, expect=expect, cwd=folder, env=environment
-        )
+        arguments = ("plugin", "check", f"bench.py:{name}", *flags)
+        if name in ("EXPOSED", "HIDDEN"):
+            return command(*arguments, expect=expect, cwd=folder, env={"PYTHONPATH": str(site)})
+        return invoke(*arguments, expect=expect, cwd=folder)
 
     return run
 
@@ -65,7 +65,7 @@ def test_failure_exits_1_and_names_the_rule_for_the_chosen_task_and_options(chec
 
 @pytest.mark.slow
 def test_world_that_differs_between_builds_fails_and_its_neighbour_passes(check):
-    done = check("FAULTY", "--json", expect=1)
+    done = check("FAULTY", "--json", *ONE_WORKER, expect=1)
     report = json.loads(done.stdout)
     assert (report["schema_version"], report["benchmark"], report["passed"]) == ("1.0", "faulty", False)
     assert list(having("failed", done)) == [("built_by_the_clock", "same-seed")]

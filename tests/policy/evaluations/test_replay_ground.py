@@ -9,7 +9,16 @@ from dimos_policy import export, load_run, replay
 from dimos_policy.errors import Refused
 from dimos_policy.review.audit import audit
 from dimos_policy.store.artifact import Artifact, load_artifact
-from tests.support.command import GOOD_POLICY, PLUGINS, command, freeze, record, record_of, rows
+from tests.support.command import (
+    GOOD_POLICY,
+    ONE_WORKER,
+    PLUGINS,
+    freeze,
+    invoke,
+    record,
+    record_of,
+    rows,
+)
 
 pytestmark = pytest.mark.slow
 
@@ -45,7 +54,7 @@ def rates(output):
 
 def test_folder_replays_and_says_what_is_left_out(folder, tmp_path):
     output = tmp_path / "out"
-    result = command("replay", folder, "--seeds", "0-1", "--output", output)
+    result = invoke("replay", folder, "--seeds", "0-1", *ONE_WORKER, "--output", output)
     assert rates(output) == {"plain/0": 1.0, "plain/1": 1.0}
     assert "1 of the 3 tasks of variants have no policy here" in result.stderr
     assert record(output)["drift"] == []
@@ -64,9 +73,8 @@ def test_only_the_first_task_is_reset_ahead_and_each_world_is_built_once(folder,
 
 def test_policies_move_to_a_perturbed_suite_and_a_missing_one_scores_zero(folder, tmp_path, artifact):
     output = tmp_path / "out"
-    command(
-        "replay", folder, "--task", "plain/*=mirrored/*", "--count-missing", "--seeds", 0, "--output", output
-    )
+    flags = ("--task", "plain/*=mirrored/*", "--count-missing", "--seeds", 0, *ONE_WORKER)
+    invoke("replay", folder, *flags, "--output", output)
     assert [(row["task"], row["policy_sha256"], row["steps"], row["success"]) for row in rows(output)] == [
         ("mirrored/0", artifact.sha256, 70, False),
         ("mirrored/1", artifact.sha256, 70, False),
@@ -94,7 +102,7 @@ def test_task_filters_and_two_policies_for_one_task_are_its_repeats(folder, arti
 def test_policies_of_several_agents_keep_the_marks_of_each(folder, artifact, tmp_path):
     script = {"name": "script", "scripted": True}
     save(artifact, folder / "plain" / "2", task="plain/2", agent=script)
-    printed = command("replay", folder, "--seeds", "0", "--output", tmp_path / "out").stdout
+    printed = invoke("replay", folder, "--seeds", "0", *ONE_WORKER, "--output", tmp_path / "out").stdout
     assert "Agent:   several, some scripted\n" in printed
     assert record(tmp_path / "out")["agent"] == {"name": "several", "agents": [script], "scripted": True}
     assert "for some of the policies, no model was called" in export(tmp_path / "out")

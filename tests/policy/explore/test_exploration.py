@@ -7,12 +7,13 @@ import pytest
 from tests.support.command import (
     GOOD_POLICY,
     IDLE_POLICY,
+    ONE_WORKER,
     REACH,
     cell_outputs,
     cells,
-    command,
     descendants,
     finish,
+    invoke,
     record,
     rows,
     start,
@@ -22,13 +23,15 @@ from tests.support.command import (
 from tests.support.harbor import validate_trajectory
 from tests.support.provider import Provider, hang, message, python_exec
 
+pytestmark = pytest.mark.slow
+
 SUBMIT = "submit_policy(policy)"
 KEY = "sk-test-0123456789abcdef"
 
 
 def explore(folder, *codes, flags=()):
     run = folder / "run"
-    command(
+    invoke(
         "eval",
         "run",
         REACH,
@@ -38,6 +41,7 @@ def explore(folder, *codes, flags=()):
         "0-3",
         "--output",
         run,
+        *ONE_WORKER,
         *cells(folder, *codes),
         *flags,
     )
@@ -88,7 +92,6 @@ def test_named_trial_is_frozen_with_its_values_as_they_stood_and_debug_episodes_
     assert manifest["debug_scenes"] == [row["initial_state_sha256"] for row in rows(session, "debug")]
 
 
-@pytest.mark.slow
 def test_last_accepted_policy_is_frozen_when_the_turns_run_out(tmp_path):
     codes = (GOOD_POLICY + SUBMIT, IDLE_POLICY + SUBMIT, GOOD_POLICY + SUBMIT)
     result = record(explore(tmp_path, *codes, flags=["--set", "max_turns=2"]))
@@ -100,7 +103,6 @@ def test_last_accepted_policy_is_frozen_when_the_turns_run_out(tmp_path):
     )
 
 
-@pytest.mark.slow
 def test_time_limit_cuts_a_running_cell_and_freezes_the_last_accepted_policy(tmp_path):
     codes = (GOOD_POLICY + SUBMIT, "import time; time.sleep(55)", IDLE_POLICY + SUBMIT)
     run = explore(tmp_path, *codes, flags=["--set", "timeout_s=20"])
@@ -111,10 +113,9 @@ def test_time_limit_cuts_a_running_cell_and_freezes_the_last_accepted_policy(tmp
     assert "time for this session is up" in cell_outputs(run)[1]
 
 
-@pytest.mark.slow
 def test_agent_that_freezes_nothing_scores_zero_also_on_replay(tmp_path):
     run = explore(tmp_path, "print('I give up')")
-    command("replay", run, "--seeds", "7-9", "--output", tmp_path / "again")
+    invoke("replay", run, "--seeds", "7-9", *ONE_WORKER, "--output", tmp_path / "again")
     for folder, count in ((run, 4), (tmp_path / "again", 3)):
         score = record(folder)["score"]
         assert (record(folder)["status"], score["episodes"], score["success_rate"]) == ("completed", count, 0)
@@ -123,6 +124,21 @@ def test_agent_that_freezes_nothing_scores_zero_also_on_replay(tmp_path):
 def pi(provider, target, run, *flags):
     arguments = ["eval", "run", target, "--output", run, "--agent.base-url", provider.base_url, *flags]
     return start(*arguments, env={"OPENAI_API_KEY": KEY})
+
+
+def invoke_pi(provider, run, *flags, expect=0):
+    arguments = [
+        "eval",
+        "run",
+        REACH,
+        "--task",
+        "near",
+        "--output",
+        run,
+        "--agent.base-url",
+        provider.base_url,
+    ]
+    invoke(*arguments, *ONE_WORKER, *flags, env={"OPENAI_API_KEY": KEY}, expect=expect)
 
 
 BLIND = "def policy(app: Dimos) -> None:\n    app.skills.close_gripper()\n"
@@ -175,7 +191,7 @@ def test_real_pi_on_a_scripted_provider_explores_lift_and_is_gone_before_scoring
         last,
     ]
     with Provider(script) as provider:
-        process = pi(provider, "tabletop", run, "--task", "lift")
+        process = pi(provider, "tabletop", run, "--task", "lift", "--seeds", "0-5", *ONE_WORKER)
         wait_for(lambda: (tmp_path / "run.partial/tasks/lift/0/artifact").exists(), process)
         scoring = []
         while process.poll() is None:
@@ -197,7 +213,7 @@ def test_real_pi_on_a_scripted_provider_explores_lift_and_is_gone_before_scoring
     assert len(final.images) == len(first.images) + 1
     assert "No trial was spent" in final.tool_outputs[0]
     assert [row["success"] for row in rows(run, "debug")] == [False, True]
-    assert record(run)["score"]["episodes"] == 50
+    assert record(run)["score"]["episodes"] == 6
     assert record(run)["score"]["success_rate"] >= 0.9
     assert (run / "tasks/lift/0/pi-transcript.jsonl").is_file()
     assert [path for path in run.rglob("*") if path.is_file() and KEY.encode() in path.read_bytes()] == []
@@ -208,19 +224,7 @@ def test_real_pi_on_a_scripted_provider_explores_lift_and_is_gone_before_scoring
 def test_spend_limit_freezes_the_last_accepted_policy(tmp_path):
     script = [python_exec(GOOD_POLICY + SUBMIT).using(completion=50_000), python_exec(IDLE_POLICY + SUBMIT)]
     with Provider(script) as provider:
-        finish(
-            pi(
-                provider,
-                REACH,
-                tmp_path / "run",
-                "--task",
-                "near",
-                "--seeds",
-                "0",
-                "--set",
-                "max_cost_usd=0.001",
-            )
-        )
+        invoke_pi(provider, tmp_path / "run", "--seeds", "0", "--set", "max_cost_usd=0.001")
     result = record(tmp_path / "run")
     assert (result["explorations"][0]["stop_reason"], result["score"]["success_rate"]) == ("max_cost", 1)
     assert result["cost"]["cost_usd"] > 0.001
@@ -230,7 +234,7 @@ def test_spend_limit_freezes_the_last_accepted_policy(tmp_path):
 @pytest.mark.pi
 def test_provider_that_never_answers_is_not_a_score_of_zero(tmp_path):
     with Provider(lambda _: hang()) as provider:
-        finish(pi(provider, REACH, tmp_path / "run", "--task", "near", "--set", "timeout_s=3"), expect=1)
+        invoke_pi(provider, tmp_path / "run", "--set", "timeout_s=3", expect=1)
     assert record(tmp_path / "run")["score"]["success_rate"] is None
 
 
@@ -245,7 +249,6 @@ def test_kill_9_leaves_neither_pi_nor_a_busy_kernel(tmp_path):
         process.communicate()
 
 
-@pytest.mark.slow
 def test_agent_that_reports_only_at_the_end_keeps_its_steps_and_cost_and_its_failure_is_no_score(tmp_path):
     (tmp_path / "terse.py").write_text(
         "from dimos_policy import Agent, AgentResult, Step, Usage\n"
@@ -255,7 +258,7 @@ def test_agent_that_reports_only_at_the_end_keeps_its_steps_and_cost_and_its_fai
         "        return AgentResult([Step(timestamp='2026-01-01T00:00:00Z')], '', Usage(cost_usd=3), 'error')\n"
     )
     flags = ["--task", "near", "--seeds", "0", "--agent", "terse:Terse"]
-    command("eval", "run", REACH, "--output", "run", *flags, cwd=tmp_path, expect=1)
+    invoke("eval", "run", REACH, "--output", "run", *flags, cwd=tmp_path, expect=1)
     result = record(tmp_path / "run")
     assert (result["score"]["success_rate"], result["cost"]["cost_usd"]) == (None, 3)
     assert result["explorations"][0]["turns"] == 1

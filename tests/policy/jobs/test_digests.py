@@ -22,6 +22,8 @@ from tests.support.changing import GOALS, edit, write_plugin
 from tests.support.command import PLUGINS
 from tests.support.episodes import task_of
 
+pytestmark = pytest.mark.slow
+
 OUR_DIGESTS = """
 from dimos_policy.episode.survey import survey
 from dimos_policy.evaluations.policies.benchmark import make_task
@@ -99,7 +101,6 @@ def test_stale_bytecode_is_not_run_under_the_digest_of_its_source(tmp_path, monk
         assert template.description["spec"].instruction == "1.0"
 
 
-@pytest.mark.slow
 def test_plugin_has_one_digest_loose_and_installed_in_the_worlds_own_python(tmp_path):
     write_plugin(tmp_path / "loose")
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv"], check=True)
@@ -117,7 +118,6 @@ def test_plugin_has_one_digest_loose_and_installed_in_the_worlds_own_python(tmp_
     assert digest(task.world_recipe()) != before == world_digest(tmp_path / "loose")
 
 
-@pytest.mark.slow
 def test_our_digests_follow_the_files_that_decide_a_score_in_any_install(tmp_path):
     site = tmp_path / "site-packages"
     for package in (dimos_policy, dimos_runtime, dimos_scorers):

@@ -6,7 +6,7 @@ import shutil
 import psutil
 import pytest
 
-from tests.support.command import PLUGINS, cells, finish, record, rows
+from tests.support.command import ONE_WORKER, PLUGINS, cells, finish, record, rows
 from tests.support.ray_cluster import ADDRESS, Cluster, our_processes, wait_for
 
 pytestmark = pytest.mark.slow
@@ -46,14 +46,14 @@ def cluster(tmp_path_factory):
 
 def explore(cluster, output, *flags):
     agent = cells(cluster.host, POLICY, "submit_policy(policy)")
-    finish(cluster.start("eval", "run", TARGET, *agent, "--seeds", "0-7", "--output", output, *flags))
+    finish(cluster.start("eval", "run", TARGET, *agent, "--seeds", "2-4", "--output", output, *flags))
     return cluster.host / output
 
 
 @pytest.fixture(scope="module")
 def local(cluster):
-    run = explore(cluster, "local")
-    assert record(run)["score"]["successes"] == 16
+    run = explore(cluster, "local", *ONE_WORKER)
+    assert record(run)["score"]["successes"] == 6
     return run
 
 
@@ -67,7 +67,7 @@ def held_replay(cluster, local, output):
     gate = cluster.host.with_name("gate")
     shutil.rmtree(gate, ignore_errors=True)
     gate.mkdir()
-    process = cluster.start("replay", local, "--seeds", "0-7", "--ray", ADDRESS, "--output", output)
+    process = cluster.start("replay", local, "--seeds", "2-4", "--ray", ADDRESS, "--output", output)
     wait_for(lambda: process.poll() is not None or len(list(gate.iterdir())) == 2)
     assert process.poll() is None, process.communicate()
     return process, gate

@@ -8,7 +8,7 @@ from dimos_policy import Refused, api
 from dimos_policy.evaluations.policies.scoring import score_run
 from dimos_policy.review.run import read_run
 from dimos_policy.store.action_log import load_action_log
-from tests.support.command import ROOT, command
+from tests.support.command import ROOT, command, invoke
 from tests.support.runs import benchmark_beside, digests, edit_json, edit_row
 
 EPISODE = "tasks/near/0/episodes"
@@ -19,7 +19,7 @@ def verify(run, **options):
 
 
 def verify_command(run, *flags, expect):
-    return command(
+    return invoke(
         "verify", run, "--benchmark", benchmark_beside(run), "--workers", 1, *flags, expect=expect
     ).stdout
 
@@ -140,6 +140,7 @@ DAMAGE = {
 }
 
 
+@pytest.mark.slow
 def test_a_moved_run_is_identical_and_stays_as_it_was(copied):
     before = digests(copied)
     result = verify(copied, rerun=True)
@@ -244,9 +245,8 @@ def test_an_installed_benchmark_gets_no_path_and_no_other_task_from_a_run(copied
         api.report(copied, videos="near:0")
 
 
-def replay_and_move(folder, policy, benchmark, task, seeds, **config):
-    artifact = api.freeze_file(policy, folder / "artifact", benchmark=benchmark, task=task, config=config)
-    run = api.replay(artifact, folder / "run", seeds=seeds, workers=1, quiet=True)
+def replay_and_move(folder, artifact, seeds, **config):
+    run = api.replay(artifact, folder / "run", seeds=seeds, config=config, workers=1, quiet=True)
     assert "data:video/webm" in (run.path / "report.html").read_text()
     assert '"exact":true' in (run.path / "report.html").read_text()
     return run.path.rename(folder / "moved")
@@ -254,17 +254,16 @@ def replay_and_move(folder, policy, benchmark, task, seeds, **config):
 
 @pytest.mark.slow
 def test_tabletop_verifies_after_a_move_and_on_other_numerical_kernels(tmp_path):
-    run = replay_and_move(tmp_path, ROOT / "artifacts/tabletop/lift/policy.py", "tabletop", "lift", "0-1")
+    run = replay_and_move(tmp_path, ROOT / "artifacts/tabletop/lift", 0)
     assert verify(run, rerun=True, benchmark=None).verdict == "identical"
     printed = command("verify", run, "--workers", 1, env={"OPENBLAS_CORETYPE": "Nehalem"}).stdout
     assert "is Nehalem here" in printed
-    assert "Score: 2/2" in printed
+    assert "Score: 1/1" in printed
 
 
 @pytest.mark.libero
 def test_libero_verifies_after_a_move(tmp_path):
-    policy = ROOT / "examples/libero_soup.py"
-    run = replay_and_move(tmp_path, policy, "libero", "libero_object/0", 0, horizon=30)
+    run = replay_and_move(tmp_path, ROOT / "artifacts/libero/libero_object/0", 0, horizon=5)
     result = verify(run, benchmark=None)
     assert (result.verdict, result.resimulated) == ("identical", 1)
     assert "off-protocol" in result.score

@@ -14,7 +14,7 @@ from dimos_policy.builtin.grid import TEXT
 from dimos_policy.stats import clustered_wilson, wilson
 from dimos_policy.store.files import sha256
 from tests.support.cases import KEY, tool_outputs
-from tests.support.command import ROOT, cells, command, record, record_of
+from tests.support.command import ROOT, cells, invoke, record, record_of
 from tests.support.provider import Provider, http_error, message
 from tests.support.questions import solve_grid
 
@@ -198,7 +198,7 @@ def test_example_in_the_docs_runs_and_its_key_is_unreadable_from_the_sandbox(tmp
     (adapter := tmp_path / "capitals.py").write_text(source)
     reads = [f"open({str(path)!r}).read()" for path in (adapter, dimos_scorers.graders.grid.__file__)]
     script = cells(tmp_path, *reads, "import dimos_scorers.graders.grid", "# %% [markdown]\n# Lima")
-    done = command("eval", "run", f"{adapter}:Capitals", *script, "--output", tmp_path / "run")
+    done = invoke("eval", "run", f"{adapter}:Capitals", *script, "--output", tmp_path / "run")
     assert "1/2 = 50.0%" in done.stdout
     errors = [re.findall(r"\w+Error", text)[-1] for text in tool_outputs(tmp_path / "run", "Peru")]
     assert errors == ["PermissionError", "PermissionError", "ModuleNotFoundError"]
@@ -214,7 +214,7 @@ def run_pi(target, provider, output, *flags, expect):
         provider.base_url,
         *flags,
     ]
-    return command(
+    return invoke(
         "eval", "run", target, "--output", output, *flags, env={"OPENAI_API_KEY": KEY}, expect=expect
     )
 

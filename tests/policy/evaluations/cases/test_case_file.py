@@ -8,7 +8,7 @@ import pytest
 from dimos_policy import Refused
 from dimos_runtime.memory.writer import MemoryWriter
 from tests.support.cases import EXAMPLE, KEY, LATE_SECRET, evaluate, example_case
-from tests.support.command import cells, command
+from tests.support.command import cells, invoke
 from tests.support.provider import Provider, http_error, message, python_exec
 
 COUNT = json.loads((EXAMPLE / "private" / "oracle.json").read_text())["expected_count"]
@@ -19,7 +19,7 @@ def ask(case, script, *flags, expect=0):
     output = case.parent / "out"
     with Provider(script) as provider:
         flags = ("--agent.base-url", provider.base_url, "--json", "--quiet", *flags)
-        done = command(
+        done = invoke(
             "eval", "run", case, "--output", output, *flags, env={"OPENAI_API_KEY": KEY}, expect=expect
         )
     result = json.loads((output / "result.json").read_text())
@@ -125,7 +125,7 @@ def test_recording_with_no_clouds_runs_and_leaves_only_the_result(tmp_path):
     flags = cells(
         tmp_path, f"assert memory.streams.global_map.count() == 0\n# %% [markdown]\n# ANSWER: {COUNT}"
     )
-    done = command("eval", "run", case, "--output", tmp_path / "out", *flags)
+    done = invoke("eval", "run", case, "--output", tmp_path / "out", *flags)
     assert f"apartment-room-count: passed\nAnswer:  {COUNT}" in done.stdout
     assert [path.name for path in (tmp_path / "out").iterdir()] == ["result.json"]
 
@@ -165,6 +165,6 @@ def test_malformed_oracle_is_refused(tmp_path, text):
 def test_empty_recording_exits_2(tmp_path):
     case = example_case(tmp_path, source__recording="empty.db")
     MemoryWriter(tmp_path / "empty.db").close()
-    done = command("eval", "run", case, "--output", tmp_path / "out", expect=2)
+    done = invoke("eval", "run", case, "--output", tmp_path / "out", expect=2)
     assert "source.recording: " in done.stderr
     assert "empty streams" in done.stderr
