@@ -241,7 +241,8 @@ class DebugTrials:
     def __call__(self, artifact: Artifact, number: int, folder: Path) -> TrialRun:
         seed = self.seeds[(number - 1) % len(self.seeds)]
         trial = self.runner.run_trial(Episode(artifact, self.task, self.repeat, seed, "debug", number))
-        verdict = "succeeded" if trial.outcome.success else f"failed ({trial.outcome.status})"
+        why = "the goal was not met" if trial.outcome.status == "completed" else trial.outcome.status
+        verdict = "succeeded" if trial.outcome.success else f"failed ({why})"
         if trial.outcome.error == SOLVED_AT_START:
             verdict = f"proves nothing: the goal of seed {seed} is met at the start"
         self.runner.progress(f"{self.label}: debug trial {number} {verdict}")
