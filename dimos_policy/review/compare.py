@@ -240,6 +240,12 @@ def _notes(a: Run, b: Run, tasks: Iterable[str], unit: Unit) -> Iterator[str]:
         statuses = [row.status for row in scored_rows(run.episodes)] + [row.status for row in run.cases]
         if lost := statuses.count("infrastructure_error") + statuses.count("grader_error"):
             yield f"{lost} of {name}'s failures are the infrastructure's or a grader's, and count against it."
+        if (
+            run.cases
+            and run.record.schema_version == "1.0"
+            and a.record.schema_version != b.record.schema_version
+        ):
+            yield f"{name} was graded by an earlier release, whose graders may score the same reply otherwise."
     if unit == "scene" and (a.record.explorations or b.record.explorations):
         yield "Another exploration would give other policies. To compare agents, give both runs --repeats."
     for task in tasks:
