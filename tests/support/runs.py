@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import shutil
 from collections import Counter
 
@@ -93,7 +94,7 @@ def page_data(page):
 def invented_run(template, folder, outcomes, first_seed=0):
     """A run with made-up rows: each task's successes by seed, as in "0110", or "0110 1110" for two repeats.
 
-    Its files are those of `template`.
+    Its files are those of `template`. An episode's are hard links, so they must not be edited.
     """
     real = api.load_run(template)
     samples = {True: real.episode("near", 2), False: real.episode("near", 0)}
@@ -112,7 +113,9 @@ def invented_run(template, folder, outcomes, first_seed=0):
     for row in rows:
         (folder / row.folder).parent.mkdir(exist_ok=True)
         own = template / samples[row.success].folder
-        shutil.copytree(own, folder / row.folder, ignore=shutil.ignore_patterns("*.db"))
+        shutil.copytree(
+            own, folder / row.folder, ignore=shutil.ignore_patterns("*.db"), copy_function=os.link
+        )
     record = real.record.model_dump(mode="json")
     record["specification"]["evaluation"]["config"].update(
         heldout_seeds=sorted({row.seed for row in rows}), tasks=list(outcomes), repeats=rows[-1].repeat + 1

@@ -20,7 +20,17 @@ from dimos_policy.agents.mcp import server as mcp_server
 from dimos_policy.agents.mcp.server import serve_tools
 from dimos_policy.errors import InfrastructureError, Refused
 from dimos_policy.store.steps import Image
-from tests.support.command import GOOD_POLICY, REACH, cell_outputs, finish, record, rows, start
+from tests.support.command import (
+    GOOD_POLICY,
+    ONE_WORKER,
+    REACH,
+    cell_outputs,
+    finish,
+    invoke,
+    record,
+    rows,
+    start,
+)
 
 SUBMIT = ("python_exec", {"code": f"{GOOD_POLICY}display(submit_policy(policy).contact_sheet())"})
 GET = ("get_task", {})
@@ -72,7 +82,8 @@ def attend(tmp_path):
 def test_a_client_finishes_one_task_and_abandons_the_next(tmp_path):
     run, url_file = tmp_path / "run", tmp_path / "url"
     settings = ("--set", f"url_file={url_file}", "--set", "idle_timeout_s=6", "--set", "model=none")
-    process = start("eval", "run", REACH, "--agent", "external", "--seeds", "0-1", "--output", run, *settings)
+    flags = ("--agent", "external", "--seeds", "0-1", *ONE_WORKER, "--output", run)
+    process = start("eval", "run", REACH, *flags, *settings)
     url = address(url_file, lambda: process.poll() is None)
     escape = ("python_exec", {"code": f"open({str(url_file)!r}).read()"})
     task, escaped, submitted, _ = call(url, GET, escape, SUBMIT, ("finish", {"answer": "It approaches."}))
@@ -105,7 +116,7 @@ def test_a_client_finishes_one_task_and_abandons_the_next(tmp_path):
 @pytest.mark.slow
 def test_a_client_that_never_comes_leaves_a_failed_run_with_no_score(tmp_path):
     flags = ("--agent", "external", "--set", "timeout_s=0.5", "--seeds", "0", "--output", tmp_path / "run")
-    finish(start("eval", "run", REACH, *flags), expect=1)
+    invoke("eval", "run", REACH, *ONE_WORKER, *flags, expect=1)
     stored = record(tmp_path / "run")
     assert (stored["status"], stored["score"]["success_rate"]) == ("failed", None)
     assert "gave no reply at all" in stored["error"]

@@ -60,15 +60,17 @@ def rate_limited(requests, seconds, reply):
 
 
 @pytest.mark.pi
-def test_eight_explorations_share_a_rate_limit_and_all_score(tmp_path, capsys):
-    server = rate_limited(2, 2, lambda request: message("Done.") if request.tool_outputs else SUBMIT)
+@pytest.mark.parametrize("count", [4, pytest.param(8, marks=pytest.mark.release)])
+def test_explorations_share_a_rate_limit_and_all_score(tmp_path, capsys, count):
+    server = rate_limited(count // 4, 2, lambda request: message("Done.") if request.tool_outputs else SUBMIT)
     with Provider(server) as provider:
-        run = evaluate(REACH, tmp_path / "run", provider, tasks="near", repeats=8, seeds=0, parallel_agents=8)
-    assert (run.score.successes, run.score.episodes) == (8, 8)
-    assert [(each.stop_reason, each.turns) for each in run.record.explorations] == [("answer", 2)] * 8
+        how = {"repeats": count, "parallel_agents": count, "workers": count // 4}
+        run = evaluate(REACH, tmp_path / "run", provider, tasks="near", seeds=0, **how)
+    assert (run.score.successes, run.score.episodes) == (count, count)
+    assert [(each.stop_reason, each.turns) for each in run.record.explorations] == [("answer", 2)] * count
     assert (
         capsys.readouterr().err.count("): the provider is limiting requests")
-        == len(provider.requests) - 16
+        == len(provider.requests) - 2 * count
         > 0
     )
 
@@ -95,7 +97,7 @@ def test_waiting_does_not_use_up_the_time_of_an_exploration_or_a_case(tmp_path):
 @pytest.mark.pi
 def test_a_policy_that_was_accepted_is_scored_whatever_the_model_does_next(tmp_path):
     with Provider(lambda request: filtered(message("So")) if request.index else SUBMIT) as provider:
-        run = evaluate(REACH, tmp_path / "run", provider, tasks="near", seeds="0-1")
+        run = evaluate(REACH, tmp_path / "run", provider, tasks="near", seeds="0-1", workers=1)
     (exploration,) = run.record.explorations
     assert (exploration.stop_reason, exploration.error, exploration.turns) == ("refusal", None, 5)
     assert (run.record.status, run.score.successes) == ("completed", 2)

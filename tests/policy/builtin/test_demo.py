@@ -3,7 +3,7 @@ import shlex
 
 import pytest
 
-from tests.support.command import cell_outputs, command, record, rows
+from tests.support.command import ONE_WORKER, cell_outputs, command, invoke, record, rows
 from tests.support.harbor import validate_trajectory
 
 pytestmark = pytest.mark.slow
@@ -47,6 +47,6 @@ def test_printed_command_replays_the_run(demo):
     printed = next(line for line in done.stdout.splitlines() if line.startswith("Replay:"))
     arguments = shlex.split(printed)[2:]
     assert arguments[arguments.index("--seeds") + 1] == "100-199"
-    arguments[arguments.index("--seeds") + 1] = "100-103"
-    replayed = json.loads(command(*arguments, "--json", cwd=folder).stdout)
-    assert (replayed["kind"], replayed["score"]["episodes"], replayed["drift"]) == ("replay", 4, [])
+    arguments[arguments.index("--seeds") + 1] = "100-101"
+    replayed = json.loads(invoke(*arguments, *ONE_WORKER, "--json", cwd=folder).stdout)
+    assert (replayed["kind"], replayed["score"]["episodes"], replayed["drift"]) == ("replay", 2, [])

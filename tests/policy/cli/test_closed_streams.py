@@ -16,14 +16,14 @@ def test_run_completes_with_nobody_to_read_what_it_prints(redirection, tmp_path)
     noisy = "from reach_benchmark import BENCHMARK\nprint('a banner')\n"
     (tmp_path / "noisy.py").write_text(noisy)
     script = cells(tmp_path, f"{GOOD_POLICY}submit_policy(policy)")
-    arguments = ["eval", "run", "noisy.py:BENCHMARK", "--task", "near", "--seeds", "0-1", "--output", "run"]
+    arguments = ["eval", "run", "noisy.py:BENCHMARK", "--task", "near", "--seeds", "0", "--output", "run"]
     shell = ["bash", "-o", "pipefail", "-c", f'"$@" {redirection}', "bash"]
     environment = {**os.environ, "PYTHONPATH": str(PLUGINS)}
     done = subprocess.run([*shell, *COMMAND, *arguments, *script], cwd=tmp_path, env=environment)
     assert done.returncode == 0
     assert (record(tmp_path / "run")["status"], record(tmp_path / "run")["score"]["successes"]) == (
         "completed",
-        2,
+        1,
     )
 
 

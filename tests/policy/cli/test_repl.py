@@ -9,7 +9,7 @@ import PIL.Image
 import pytest
 
 from tests.support.cases import example_case
-from tests.support.command import GOOD_POLICY, REACH, cell_outputs, record, rows, start, survivors
+from tests.support.command import GOOD_POLICY, ONE_WORKER, REACH, cell_outputs, record, rows, start, survivors
 
 COMMAND = [sys.executable, "-m", "dimos_policy", "repl"]
 
@@ -27,7 +27,7 @@ def begin(tmp_path):
 
     def begin(*flags):
         processes.append(
-            start("repl", "start", REACH, "--output", tmp_path / "run", "--seeds", "0-1", *flags)
+            start("repl", "start", REACH, "--output", tmp_path / "run", "--seeds", "0-1", *ONE_WORKER, *flags)
         )
         stdout, stderr = processes[-1].communicate()
         assert processes[-1].returncode == 0, stderr

@@ -10,7 +10,7 @@ import pytest
 from dimos_policy.evaluations.runner.services import open_services, run_in_threads
 from dimos_policy.evaluations.runner.settings import RunSettings
 from dimos_policy.progress import Progress
-from tests.support.command import GOOD_POLICY, REACH, cells, command, finish, record, rows, start
+from tests.support.command import GOOD_POLICY, REACH, cells, finish, invoke, record, rows, start
 
 pytestmark = pytest.mark.slow
 
@@ -25,7 +25,7 @@ def test_repeats_are_explored_apart_and_scored_after_the_last_has_ended(tmp_path
     run = tmp_path / "run"
     agent = cells(tmp_path, f"assert 'policy' not in dir()\n{GOOD_POLICY}", "submit_policy(policy)")
     flags = ["--task", "near", "--repeats", 2, "--seeds", "0-2", "--workers", 2]
-    command("eval", "run", REACH, *agent, *flags, "--output", run)
+    invoke("eval", "run", REACH, *agent, *flags, "--output", run)
     scored = [(row["repeat"], row["seed"], row["success"]) for row in rows(run, "heldout")]
     assert scored == [(repeat, seed, True) for repeat in range(2) for seed in range(3)]
     assert [(each["repeat"], each["trials"]) for each in record(run)["explorations"]] == [(0, 1), (1, 1)]
@@ -37,7 +37,7 @@ def test_repeats_are_explored_apart_and_scored_after_the_last_has_ended(tmp_path
 
 def test_dry_run_counts_each_repeat(tmp_path):
     flags = ["--repeats", 3, "--seeds", "0-1", "--dry-run", "--output", tmp_path / "run"]
-    plan = json.loads(command("eval", "run", REACH, *cells(tmp_path, "pass"), *flags).stdout)
+    plan = json.loads(invoke("eval", "run", REACH, *cells(tmp_path, "pass"), *flags).stdout)
     assert (plan["explorations"], plan["heldout_episodes"]) == (6, 12)
 
 

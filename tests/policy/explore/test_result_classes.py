@@ -12,7 +12,7 @@ from dimos_policy.jobs.template_cache import warm
 from dimos_policy.store.artifact import Origin
 from dimos_runtime.blueprint.description import Description
 from dimos_runtime.process.loading import load
-from tests.support.command import PLUGINS, cell_outputs, cells, command, record, rows
+from tests.support.command import PLUGINS, cell_outputs, cells, invoke, record, rows
 from tests.support.episodes import task_of
 
 ERRAND = f"{PLUGINS / 'errand_benchmark.py'}:BENCHMARK"
@@ -54,7 +54,7 @@ def test_file_builds_a_plugin_s_classes_with_their_defaults():
 
 def explore(folder, benchmark, task, *codes):
     flags = ["--task", task, "--seeds", "0", "--output", folder / "run", *cells(folder, *codes)]
-    command("eval", "run", benchmark, *flags)
+    invoke("eval", "run", benchmark, *flags)
     return folder / "run"
 
 

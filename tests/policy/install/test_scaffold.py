@@ -10,7 +10,7 @@ import pytest
 from dimos_policy import Refused
 from dimos_policy.install.scaffold import write_plugin
 from tests.support import tutorial
-from tests.support.command import command, record
+from tests.support.command import command, invoke, record
 
 
 @pytest.mark.slow
@@ -18,7 +18,7 @@ def test_scaffold_installs_passes_its_own_test_and_offers_its_skill(tmp_path):
     new, install, *rest = map(shlex.split, tutorial.commands("Start from the scaffold"))
     site = tmp_path / "python" / "site-packages"
     environment = {"PYTHONPATH": str(site)}
-    command(*new[1:], cwd=tmp_path)
+    invoke(*new[1:], cwd=tmp_path)
     assert install == ["pip", "install", "-e", "my-bench"]
     offline = ["--no-index", "--no-deps", "--no-build-isolation", "--target", site]
     subprocess.run(
@@ -44,10 +44,10 @@ def test_tutorial_wraps_a_gymnasium_environment(tmp_path):
     for path, source in tutorial.files(section).items():
         (tmp_path / path).write_text(source)
     for line in tutorial.commands(section):
-        command(*shlex.split(line)[1:], cwd=tmp_path)
+        invoke(*shlex.split(line)[1:], cwd=tmp_path)
     assert record(tmp_path / "runs/car")["score"]["successes"] == 10
     (tmp_path / "spec.json").write_text(tutorial.blocks("Targets", "json")[0])
-    assert "runs for all 300 ticks" in command("plugin", "check", tmp_path / "spec.json").stdout
+    assert "runs for all 300 ticks" in invoke("plugin", "check", tmp_path / "spec.json").stdout
 
 
 def test_tutorial_shows_the_scaffold_as_it_is(tmp_path):

@@ -4,7 +4,7 @@ import pytest
 from scipy.stats import binomtest, fisher_exact
 
 from dimos_policy import Refused, api, stats
-from tests.support.command import command
+from tests.support.command import invoke, record_of
 from tests.support.runs import edit_json, invented_run, invented_suite
 
 
@@ -119,8 +119,9 @@ def test_runs_with_no_task_in_common_are_refused(make):
 
 @pytest.mark.slow
 def test_a_run_and_its_replay_do_not_differ(explored, tmp_path):
-    replayed = api.replay(explored, tmp_path / "replay", seeds=range(2, 6), workers=1, quiet=True)
-    result = json.loads(command("compare", explored, replayed.path, "--json").stdout)
+    record_of(api.replay, explored, tmp_path / "replay", seeds=range(2, 6), workers=1)
+    replayed = api.load_run(tmp_path / "replay")
+    result = json.loads(invoke("compare", explored, replayed.path, "--json").stdout)
     assert (result["difference"], result["p_value"], result["flipped"]) == (0, 1, [])
     assert result["unpaired_a"] == ["near, seeds 0-1,6-7"]
     assert api.verify(replayed, workers=1).verdict == "identical"

@@ -171,7 +171,7 @@ def test_interrupted_suite_resumes(tmp_path):
     cli.finish(process, expect=130)
     assert [row.case_id for row in read_results(tmp_path / "out.partial")] == ["a"]
     (tmp_path / "go").touch()
-    cli.command(*words, "--resume")
+    cli.invoke(*words, "--resume")
     assert asked(tmp_path) == ["1", waits, waits]
 
 
@@ -208,7 +208,7 @@ def test_script_plays_its_cells_in_each_environment_and_two_runs_compare(tmp_pat
     assert [row.passed for row in rows.values()] == [True] * 4
     validate_trajectory(tmp_path / "script/cases/IMAGE/trajectory.json")
     evaluate(suite, tmp_path / "own", f"{suite}:Bare")
-    compared = cli.command("compare", tmp_path / "own", tmp_path / "script").stdout
+    compared = cli.invoke("compare", tmp_path / "own", tmp_path / "script").stdout
     assert ("0/4" in compared, "4/4" in compared) == (True, True)
 
 
