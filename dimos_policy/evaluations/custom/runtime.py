@@ -173,9 +173,9 @@ class FreeRuntime:
         if artifact.sha256 != policy.sha256:
             raise Refused(f"{policy.source_path} is not the policy whose hash is {policy.sha256}.")
         with self._noting_losses():
-            stage = self._task(benchmark, task)
-            episode = Episode(artifact, stage, 0, seed, "debug" if scope else "heldout")
-            scene = [stage.affinity, stage.world.target, stage.options, seed]
+            chosen = self._task(benchmark, task)
+            episode = Episode(artifact, chosen, 0, seed, "debug" if scope else "heldout")
+            scene = [chosen.affinity, chosen.world.target, chosen.options, seed]
             key, number = self._number(_digest([scope, artifact.sha256, *scene, timeout_s]))
             folder, row = f"executions/{number}", self._directory.journal.get(EXECUTION, key)
             # With no benchmark the result is in the evaluation's own world, which a resumed run starts anew.
@@ -184,7 +184,7 @@ class FreeRuntime:
                 self._directory.journal.add(EXECUTION, key, row)
             if row.status == "infrastructure_error":
                 self.losses.append(str(row.error))
-        trial = self._unrendered(f"execution-{number}", row, stage, self._directory.path / folder)
+        trial = self._unrendered(f"execution-{number}", row, chosen, self._directory.path / folder)
         if scope:  # The callback may hand its folder to the agent in any way.
             trial.render()
         return PolicyExecution(**vars(trial.outcome), trial=trial)
