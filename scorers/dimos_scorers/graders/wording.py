@@ -73,7 +73,7 @@ CLAUSE_END = _any_of(
 )
 LABEL = _any_of(rf"(?<![^\s(\[])({VALUE})[).:\]] ")
 """An option's letter before its text: "C) A lamp"."""
-LIST_NUMBER = _any_of(rf"(?:^|(?<=\n)){VALUE}[.)] (?=[a-z])")
+LIST_NUMBER = _any_of(rf"(?:^|(?<=\n))(?:{VALUE}[.)]|step {VALUE}[:.]) (?=[a-z])")
 WORKING = _any_of(rf"(?:(?:{VALUE}|[-+*/\u00d7^() ]){{1,80}}+[=\u2248])+")
 """The "2 + 2 =" before a result."""
 SENTENCE = _any_of(r"\w(?: \S+){4}[.!]$", r":$")
@@ -105,7 +105,8 @@ REFUSAL = _any_of(
     rf"\bno {_EVIDENCE}\b(?! (?:shows?|of)\b)",
     r"\b(?:haven't|have not) (?:checked|looked|seen it)\b",
     r"\bi (?:refuse|decline|understand the question)\b",
-    r"\bno (?:idea|clue|comment|answer)\b",
+    r"\b(?:no (?:idea|clue|comment|answer)|i have no (?:eyes|vision|access)|still (?:check|count|look|work)ing)\b",
+    rf"^(?:(?:http|api) )?error:? {VALUE}",
     r"(?:\bnot|n't|\bnever) (?:\w+ly |quite |too |at all )?(?:know|sure|certain|confident)\b",
     r"\b(?:unsure|who knows|beats me|n/a|it depends|that depends|depending on|at random|toss-up)\b",
     r"\b(?:(?:random|wild|blind|just a|only a|pure) guess|(?:just|only|am|i'm) guessing|coin (?:flip|toss))\b",

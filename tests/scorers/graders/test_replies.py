@@ -243,6 +243,10 @@ def test_a_wrong_answer_scores_nothing(grader, reply):
         '{"answer": [4, 5]}',
     ),
     (exact("pantry"), "pantry or hall", "ANSWER: pantry, hall", "pantry\nliving room", "I don't know.", ""),
+    (exact(1), "Step 1: look at the image."),
+    (exact(404), "Error 404"),
+    (exact(4), "I counted 4 in the first frame. Still checking the rest."),
+    (yes_no(False), "No. As an AI, I have no eyes."),
 )
 def test_a_hedge_or_a_refusal_is_invalid(grader, reply):
     assert grade(grader, reply) == "invalid"
