@@ -55,7 +55,7 @@ class Reply(Generic[Value]):
 
     def answer(self) -> Value:
         """Raises `InvalidAnswer` for a refusal, a hedge, or a reply with no answer or several."""
-        text = self._text
+        text = wording.STEP_NUMBER.sub("", self._text) if self._kind == "number" else self._text
         if self._kind == "number" and len(wording.LIST_NUMBER.findall(text)) > 1:
             text = wording.LIST_NUMBER.sub("", text)
         if ANSWER_TAG not in text:

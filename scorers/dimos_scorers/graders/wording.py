@@ -73,7 +73,8 @@ CLAUSE_END = _any_of(
 )
 LABEL = _any_of(rf"(?<![^\s(\[])({VALUE})[).:\]] ")
 """An option's letter before its text: "C) A lamp"."""
-LIST_NUMBER = _any_of(rf"(?:^|(?<=\n))(?:{VALUE}[.)]|step {VALUE}[:.]) (?=[a-z])")
+LIST_NUMBER = _any_of(rf"(?:^|(?<=\n)){VALUE}[.)] (?=[a-z])")
+STEP_NUMBER = _any_of(rf"(?:^|(?<=\n))step {VALUE}: (?=[a-z])")
 WORKING = _any_of(rf"(?:(?:{VALUE}|[-+*/\u00d7^() ]){{1,80}}+[=\u2248])+")
 """The "2 + 2 =" before a result."""
 SENTENCE = _any_of(r"\w(?: \S+){4}[.!]$", r":$")
