@@ -70,7 +70,11 @@ def test_example_agent_solves_the_example_world(tmp_path):
         else:
             command(*shlex.split(block)[1:], cwd=tmp_path)
     run = dp.load_run(tmp_path / "runs/steady")
-    assert (run.score.successes, run.score.episodes, run.marks) == (50, 50, ["unconfined agent"])
+    assert (run.score.successes, run.score.episodes, run.marks) == (
+        5,
+        5,
+        ["off-protocol", "unconfined agent"],
+    )
     assert "step([0.5])" in run.source("go")
 
 
