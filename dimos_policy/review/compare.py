@@ -8,8 +8,7 @@ from typing import Any, Literal
 from dimos_policy.episode.survey import comparable
 from dimos_policy.errors import Refused
 from dimos_policy.evaluations.cases.summary import join_groups
-from dimos_policy.evaluations.policies.official import binding_departures
-from dimos_policy.evaluations.policies.scoring import first_seeds, scored_rows
+from dimos_policy.evaluations.policies.scoring import binding_departures, first_seeds, scored_rows
 from dimos_policy.review.difference import Difference, Outcomes, Unit, difference, is_clustered, policy_counts
 from dimos_policy.review.run import Run, suite_summary, versions_of
 from dimos_policy.review.wording import marks, name_seeds

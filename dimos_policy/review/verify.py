@@ -13,8 +13,7 @@ from dimos_policy.episode.task import Task
 from dimos_policy.episode.world import open_world, play
 from dimos_policy.errors import InfrastructureError, Refused
 from dimos_policy.evaluations.policies.benchmark import Benchmark
-from dimos_policy.evaluations.policies.official import protocol_departures
-from dimos_policy.evaluations.policies.scoring import by_task
+from dimos_policy.evaluations.policies.scoring import by_task, protocol_departures
 from dimos_policy.evaluations.policies.surveyed import survey_tasks
 from dimos_policy.evaluations.replay.drift import shorten
 from dimos_policy.evaluations.runner.services import Services, open_services

@@ -16,7 +16,6 @@ from pydantic import Field
 from dimos_policy.agents.agent import Agent, AgentResult, Limits, Prompt, Tool
 from dimos_policy.agents.pi import context
 from dimos_policy.agents.pi.conversation import Conversation, Stop
-from dimos_policy.agents.pi.failures import PERMANENT, Failure
 from dimos_policy.agents.pi.installation import (
     APIS,
     PI_VERSION,
@@ -28,6 +27,7 @@ from dimos_policy.agents.pi.installation import (
     models,
 )
 from dimos_policy.agents.pi.process import KEY_VARIABLE, Launch, PiEnded, Redactor, records, running
+from dimos_policy.agents.pi.replies import PERMANENT, Failure
 from dimos_policy.errors import Refused, unknown
 from dimos_policy.store.steps import Image, Usage
 

@@ -8,9 +8,9 @@ from typing import Any
 
 from dimos_policy.agents.agent import Limits, Prompt, StopReason, Tool
 from dimos_policy.agents.pi import context, replies
-from dimos_policy.agents.pi.failures import RETRIES, Failure, read_failure
 from dimos_policy.agents.pi.installation import Model
 from dimos_policy.agents.pi.process import Redactor
+from dimos_policy.agents.pi.replies import RETRIES, Failure, read_failure
 from dimos_policy.store.steps import Content, Image, Step, Usage
 from dimos_runtime.wire.clock import awake
 

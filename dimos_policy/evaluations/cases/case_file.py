@@ -13,8 +13,7 @@ from dimos_policy.errors import Refused, invalid
 from dimos_policy.evaluations.cases.case import EvalCase, Suite
 from dimos_policy.evaluations.cases.environments import Dataset
 from dimos_policy.evaluations.cases.flow import CaseFlow
-from dimos_policy.evaluations.cases.prepared import read_image
-from dimos_policy.evaluations.cases.recording import time_span
+from dimos_policy.evaluations.cases.prepared import read_image, time_span
 from dimos_policy.evaluations.runner.services import Services
 from dimos_policy.evaluations.runner.target import Target
 from dimos_policy.store.files import dump_record, validated, write_files

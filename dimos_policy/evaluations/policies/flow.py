@@ -11,7 +11,7 @@ from dimos_policy.episode.world import first_look
 from dimos_policy.errors import Refused
 from dimos_policy.evaluations.policies import scoring
 from dimos_policy.evaluations.policies.benchmark import Benchmark, make_task, read_config, select_tasks
-from dimos_policy.evaluations.policies.official import protocol_departures
+from dimos_policy.evaluations.policies.scoring import protocol_departures
 from dimos_policy.evaluations.policies.surveyed import Surveyed, survey_tasks
 from dimos_policy.evaluations.runner.flow import AgentFlow
 from dimos_policy.evaluations.runner.services import Services, room_for_agents, run_in_threads

@@ -13,7 +13,7 @@ from dimos_policy.episode.survey import Survey, survey
 from dimos_policy.errors import Refused
 from dimos_policy.evaluations.policies import scoring
 from dimos_policy.evaluations.policies.benchmark import Benchmark, make_task, select_tasks
-from dimos_policy.evaluations.policies.official import protocol_departures
+from dimos_policy.evaluations.policies.scoring import protocol_departures
 from dimos_policy.evaluations.policies.surveyed import Surveyed, survey_tasks
 from dimos_policy.evaluations.replay.drift import check_requirements, describe_drift
 from dimos_policy.evaluations.replay.source import Entry, most_trials

@@ -7,7 +7,7 @@ from email.utils import formatdate
 
 import pytest
 
-from dimos_policy.agents.pi.failures import read_failure
+from dimos_policy.agents.pi.replies import read_failure
 from tests.support.pi import ANTHROPIC, CHAT, GEMINI, run
 from tests.support.provider import (
     Reply,

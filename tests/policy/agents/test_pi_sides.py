@@ -3,8 +3,7 @@
 import pytest
 
 from dimos_policy.agents.agent import ToolResult
-from dimos_policy.agents.pi.failures import read_failure
-from dimos_policy.agents.pi.replies import lapse
+from dimos_policy.agents.pi.replies import lapse, read_failure
 from tests.support.pi import ANTHROPIC, LOCAL, run, tool
 from tests.support.provider import anthropic, cut_stream, hang, http_error, message, python_exec
 

@@ -8,7 +8,7 @@ import PIL.Image
 import pytest
 
 from dimos_policy import Dataset, agent_encode
-from dimos_policy.evaluations.cases.recording import freeze_recording, time_span
+from dimos_policy.evaluations.cases.prepared import freeze_recording, time_span
 from dimos_runtime.memory import messages
 from dimos_runtime.memory.runtime_map import MappedMemory
 from dimos_runtime.memory.writer import MemoryWriter
