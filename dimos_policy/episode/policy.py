@@ -84,7 +84,10 @@ def run_policy(
 def _await_start(process: Child, started: socket.socket, stage: Stage) -> None:
     deadline = awake() + stage.world.timeout_s + 5
     started.settimeout(_POLL_SECONDS)
-    while awake() < deadline:
+    served = True
+    while served and awake() < deadline:
+        # It would wait for ever on a dead blueprint. Asked before the byte, so the policy cannot be the cause.
+        served = stage.blueprint.alive
         with contextlib.suppress(TimeoutError):
             if started.recv(1):
                 return

@@ -13,6 +13,7 @@ SCORER_SECRET = "the-scorer-s-own-words"
 class Reach(World):
     """`fault` is "raise", "hang", "exit", "refuse", "diverge" or "nan", in the method `where`, on `fault_seed`.
 
+    If `where` names several methods, as in "reset step", each fails on the seed after the one before.
     With `fuse`, the path of a file, the fault happens only while that file exists, and uses it up.
     """
 
@@ -27,7 +28,7 @@ class Reach(World):
             notes="Actions are x and y velocity.",
         )
         self.distance = {"near": 0.5, "far": 2.0}[task]
-        self.fault, self.where, self.fault_seed, self.fuse = fault, where, fault_seed, fuse
+        self.fault, self.fuse, self.faulty = fault, fuse, dict(enumerate(where.split(), fault_seed))
         self.step_delay = step_delay
 
     def reset(self, seed):
@@ -65,7 +66,7 @@ class Reach(World):
         return Frame(rgb, np.full((32, 32), 5.0), [[30, 0, 16], [0, 30, 16], [0, 0, 1]], pose)
 
     def _trip(self, where):
-        if self.fault is None or where != self.where or self.seed != self.fault_seed:
+        if self.fault is None or where != self.faulty.get(self.seed):
             return
         if self.fuse is not None:
             try:
