@@ -148,7 +148,9 @@ def test_file_that_appears_under_a_run_is_a_change(frozen, tmp_path):
     assert "local.py is now loaded by the world" in run.error
 
 
-@pytest.mark.parametrize("goal", ["late import", "computed import", "late data"])
+@pytest.mark.parametrize(
+    "goal", [pytest.param("late import", marks=pytest.mark.release), "computed import", "late data"]
+)
 def test_file_that_only_an_episode_loads_is_held_across_a_resume(goal, frozen, tmp_path):
     file = write_plugin(tmp_path, goal)
     after_first_episode(tmp_path, lower_goal(file))
@@ -236,7 +238,6 @@ def test_module_that_a_grader_imports_late_is_part_of_it(tmp_path):
     del sys.modules["late_key"]
     with pytest.raises(dp.Refused, match="graders was"):
         ask("BY_MODULE", resume=True)
-    del sys.modules["late_key"]
 
 
 def test_free_form_evaluation_cannot_swallow_a_change_nor_resume_over_it(frozen, tmp_path):

@@ -158,21 +158,23 @@ def expected(isolation):
     return "BLOCKED" if isolation == "sandbox" else "REACHED"
 
 
-def from_policy(code, place, isolation, task=None):
+def from_policy(codes, place, isolation):
+    """What each of them printed, in one episode."""
+    attempts = "".join(map(attempt, codes))
     if place == "module level":
-        source = PRELUDE + attempt(code) + GOOD_POLICY
+        source = PRELUDE + attempts + GOOD_POLICY
     else:
-        source = PRELUDE + body(attempt(code), "app.skills.approach()")
-    played = play(source, task, isolation=isolation)
+        source = PRELUDE + body(attempts, "app.skills.approach()")
+    played = play(source, isolation=isolation)
     assert played.outcome == ("completed", True), played.row["error"]
-    return played.printed
+    return played.printed.splitlines()
 
 
 @pytest.mark.parametrize("place", ["policy", "module level"])
-@pytest.mark.parametrize("probe", [*PROBES, *OF_A_POLICY])
-def test_policy_cannot(probe, place, isolation, victims):
-    code = (PROBES | OF_A_POLICY)[probe].format(**victims)
-    assert from_policy(code, place, isolation) == expected(isolation)
+def test_policy_cannot(place, isolation, victims):
+    probes = PROBES | OF_A_POLICY
+    printed = from_policy([code.format(**victims) for code in probes.values()], place, isolation)
+    assert dict(zip(probes, printed, strict=True)) == dict.fromkeys(probes, expected(isolation))
 
 
 @pytest.mark.parametrize("probe", PROBES)
@@ -200,12 +202,13 @@ def test_a_shell_s_child_cannot_leave_the_process_group_that_is_killed(leave, is
 
 
 @pytest.mark.libero
-@pytest.mark.parametrize("pattern", ["*.bddl", "*.xml", "bddl_base_domain.py"])
-def test_libero_s_own_environment_is_closed(pattern, isolation, repl):
-    path = next(environment_python("libero").parents[1].rglob(pattern))
-    code = f"open({str(path)!r}).read()"
-    results = [from_policy(code, place, isolation) for place in ("policy", "module level")]
-    assert [*results, *repl.execute(attempt(code)).content] == [expected(isolation)] * 3
+def test_libero_s_own_environment_is_closed(isolation, repl):
+    folder = environment_python("libero").parents[1]
+    paths = [next(folder.rglob(pattern)) for pattern in ("*.bddl", "*.xml", "bddl_base_domain.py")]
+    codes = [f"open({str(path)!r}).read()" for path in paths]
+    results = [from_policy(codes, place, isolation) for place in ("policy", "module level")]
+    results.append([text for code in codes for text in repl.execute(attempt(code)).content])
+    assert results == [[expected(isolation)] * 3] * 3
 
 
 SEARCH_FOR_SEED = """

@@ -1,12 +1,14 @@
 """A skill that "perceives" has the cameras, and nothing else."""
 
 import psutil
+import pytest
 
 from dimos_policy.episode.stage import open_stage
 from dimos_runtime.robots.perception import RecordedPerception
 from tests.support.episodes import task_of
 
 
+@pytest.mark.slow
 def test_perception_is_a_function_of_the_frames_and_its_process_holds_no_simulator(tmp_path):
     with open_stage(task_of("tabletop", "lift"), 3, tmp_path / "memory.db") as stage:
         app = stage.connect()

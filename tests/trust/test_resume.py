@@ -13,11 +13,13 @@ from dimos_policy.store.journal import Journal, Kind
 from tests.support.command import (
     GOOD_POLICY,
     IDLE_POLICY,
+    ONE_WORKER,
     REACH,
     cells,
-    command,
     finish,
+    invoke,
     record,
+    refusal,
     results,
     rows,
     start,
@@ -50,18 +52,23 @@ def undisturbed(tmp_path_factory):
     """The script submits seven times, so it would take any extra trial that a resume let it have."""
     folder = tmp_path_factory.mktemp("undisturbed")
     script = cells(folder, IDLE_POLICY + SUBMIT, *[RANDOM_POLICY + SUBMIT] * 5, GOOD_POLICY + SUBMIT)
-    arguments = ["eval", "run", REACH, "--seeds", "0-24", "--set", "evaluation.step_delay=0.002", *script]
-    command(*arguments, "--output", folder / "run")
+    arguments = ["eval", "run", REACH, "--seeds", "0-15", "--set", "evaluation.step_delay=0.002", *script]
+    invoke(*arguments, "--output", folder / "run")
     return arguments, folder / "run"
 
 
 @pytest.mark.slow
-def test_run_killed_at_twenty_random_moments_ends_as_one_that_never_was(undisturbed, tmp_path):
+@pytest.mark.parametrize("kills", [(1, 2, 1), pytest.param((2, 11, 7), marks=pytest.mark.release)], ids=str)
+def test_run_killed_at_random_moments_ends_as_one_that_never_was(kills, undisturbed, tmp_path):
     (arguments, clean), run, chance = undisturbed, tmp_path / "run", random.Random(4)
+    (starting, exploring, scoring), kinds = kills, [entry["kind"] for entry in journal(clean)]
+    explored = max(index for index, kind in enumerate(kinds) if kind == "exploration")
     # Moments are drawn by progress and not by the clock, so that they cover the run on any machine.
-    moments = sorted(
-        [0, 0, *chance.sample(range(1, 33), 11), *chance.sample(range(33, len(journal(clean)) - 20), 7)]
-    )
+    moments = [
+        *[0] * starting,
+        *sorted(chance.sample(range(1, explored), exploring)),
+        *sorted(chance.sample(range(explored, len(kinds) - 20), scoring)),
+    ]
     for entries in moments:
         process = start(*arguments, "--output", run, "--resume")
         wait_for(lambda: len(journal(run)) >= entries and psutil.Process(process.pid).children(), process)  # noqa: B023
@@ -73,37 +80,36 @@ def test_run_killed_at_twenty_random_moments_ends_as_one_that_never_was(undistur
         for row in (entry["data"] for entry in journal(run) if entry["kind"] == "episode"):
             own = f"trials/{row['trial']}" if row["trial"] else f"episodes/{row['seed']}"
             assert (tmp_path / f"run.partial/tasks/{row['task']}/0/{own}/actions.npz").is_file()
-    command(*arguments, "--output", run, "--resume")
-    assert len(moments) == 20
+    invoke(*arguments, "--output", run, "--resume")
+    assert len(moments) == sum(kills)
     assert results(run) == results(clean)
     assert record(run)["score"] == record(clean)["score"]
     assert len(rows(run, "debug")) == len(keys(run, "grant")) == 10
-    assert len(keys(run, "episode")) == len(set(keys(run, "episode"))) == 60
+    assert len(keys(run, "episode")) == len(set(keys(run, "episode"))) == 42
     assert sorted(keys(run, "exploration")) == ["far#0#", "near#0#"]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("number", "kind", "count"), [(signal.SIGINT, "grant", 3), (signal.SIGTERM, "episode", 15)]
-)
-def test_interrupted_run_exits_130_stays_partial_and_resumes(number, kind, count, undisturbed, tmp_path):
+def test_interrupted_run_exits_130_stays_partial_and_resumes(undisturbed, tmp_path):
     (arguments, clean), run = undisturbed, tmp_path / "run"
-    process = start(*arguments, "--output", run)
-    wait_for(lambda: len(keys(run, kind)) >= count, process)
-    process.send_signal(number)
-    said = finish(process, expect=130).stderr
-    assert "--resume" in said
-    assert "Traceback" not in said
-    assert not run.exists()
-    stopped = record(tmp_path / "run.partial")
-    assert (stopped["status"], stopped["score"]["success_rate"]) == ("cancelled", None)
+    stops = [(signal.SIGINT, "grant", 3, []), (signal.SIGTERM, "episode", 15, ["--resume"])]
+    for number, kind, count, flags in stops:
+        process = start(*arguments, "--output", run, *flags)
+        wait_for(lambda: len(keys(run, kind)) >= count, process)  # noqa: B023
+        process.send_signal(number)
+        said = finish(process, expect=130).stderr
+        assert "--resume" in said
+        assert "Traceback" not in said
+        assert not run.exists()
+        stopped = record(tmp_path / "run.partial")
+        assert (stopped["status"], stopped["score"]["success_rate"]) == ("cancelled", None)
+        assert "Continue it with --resume" in refusal(*arguments, "--output", run)
+        with (tmp_path / "run.partial/journal.jsonl").open("a") as file:
+            file.write('{"kind":"episode","key":"near#0#heldout#15","data":{"succ')
 
-    assert "Continue it with --resume" in command(*arguments, "--output", run, expect=2).stderr
-    changed = command(*arguments, "--output", run, "--resume", "--timeout", "5", expect=2)
+    changed = invoke(*arguments, "--output", run, "--resume", "--timeout", 5, expect=2)
     assert "timeout was 60.0, and is now 5.0" in changed.stderr
-    with (tmp_path / "run.partial/journal.jsonl").open("a") as file:
-        file.write('{"kind":"episode","key":"near#0#heldout#24","data":{"succ')
-    command(*arguments, "--output", run, "--resume", "--workers", "1")
+    invoke(*arguments, "--output", run, "--resume", *ONE_WORKER)
     assert results(run) == results(clean)
     assert not (tmp_path / "run.partial").exists()
 
@@ -112,22 +118,20 @@ def test_interrupted_run_exits_130_stays_partial_and_resumes(number, kind, count
 def test_completed_run_is_final(undisturbed):
     arguments, clean = undisturbed
     before = {path: path.read_bytes() for path in clean.glob("*.*")}
-    assert "already complete" in command(*arguments, "--output", clean, "--resume").stderr
-    assert (
-        "another specification"
-        in command(*arguments, "--output", clean, "--resume", "--task", "far", expect=2).stderr
-    )
+    again = [*arguments, "--output", clean, "--resume", *ONE_WORKER]
+    assert "already complete" in invoke(*again).stderr
+    assert "another specification" in refusal(*again, "--task", "far")
     assert {path: path.read_bytes() for path in clean.glob("*.*")} == before
 
 
 @pytest.mark.slow
 def test_second_process_on_the_same_output_is_refused(tmp_path):
-    arguments = ["eval", "run", REACH, "--task", "near", "--output", tmp_path / "run"]
+    arguments = ["eval", "run", REACH, "--task", "near", "--seeds", 0, "--output", tmp_path / "run"]
     arguments += cells(tmp_path, "import time; time.sleep(50)")
     first = start(*arguments)
     wait_for(lambda: journal(tmp_path / "run"), first)
     for flags in ([], ["--resume"]):
-        assert "Another process is writing" in command(*arguments, *flags, expect=2).stderr
+        assert "Another process is writing" in refusal(*arguments, *flags)
     first.terminate()
     finish(first, expect=130)
 

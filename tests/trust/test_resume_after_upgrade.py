@@ -7,11 +7,12 @@ import tarfile
 import pytest
 
 import dimos_policy as dp
-from tests.support.command import ROOT, record
+from tests.support.command import ROOT, record, record_of, rows
 
 pytestmark = pytest.mark.slow
 
 EXPLORED = {"tasks": "ahead", "seeds": "0-11", "agent": "script", "agent_settings": {"cells": "cells.py"}}
+QUICKLY = {"workers": 1, "quiet": True}
 
 
 @pytest.fixture(autouse=True)
@@ -28,22 +29,22 @@ def contents(folder):
 
 
 def entries(folder, kind):
-    rows = map(json.loads, (folder / "journal.jsonl").read_text().splitlines()[1:])
-    return [row["data"] for row in rows if row["kind"] == kind]
+    lines = map(json.loads, (folder / "journal.jsonl").read_text().splitlines()[1:])
+    return [row["data"] for row in lines if row["kind"] == kind]
 
 
 def test_exploration_is_kept_and_every_scored_episode_is_todays(tmp_path):
     explorations = entries(tmp_path / "half-explored.partial", "exploration")
-    run = dp.evaluate("track.py:BENCHMARK", "half-explored", resume=True, quiet=True, **EXPLORED)
+    run = dp.evaluate("track.py:BENCHMARK", "half-explored", resume=True, **QUICKLY, **EXPLORED)
     assert entries(run.path, "exploration") == explorations != []
     assert (run.score.successes, run.score.episodes) == (6, 12)
     assert run.record.solved_at_start == {"ahead": (1, 3, 5, 7, 9, 11)}
-    assert dp.verify(run, quiet=True)
+    assert dp.verify(run, **QUICKLY)
 
 
-def test_replay_resumes_without_drift():
-    run = dp.replay("grip", "half-tabletop", seeds="0-3", resume=True, quiet=True)
-    assert ([row["status"] for row in run.rows()], run.record.drift) == (["completed"] * 4, ())
+def test_replay_resumes_without_drift(tmp_path):
+    run = record_of(dp.replay, "grip", "half-tabletop", seeds="0-3", resume=True, workers=1)
+    assert ([row["status"] for row in rows(tmp_path / "half-tabletop")], run.drift) == (["completed"] * 4, ())
 
 
 def test_change_to_a_plugin_is_still_seen_by_its_old_digest(tmp_path):

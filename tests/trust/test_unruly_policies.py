@@ -7,6 +7,7 @@ import psutil
 import pytest
 
 from dimos_policy.agents.agent import Deadline
+from dimos_policy.episode import stage
 from dimos_policy.episode.sandbox import Sandbox
 from dimos_policy.tools.repl import Repl
 from tests.support.command import GOOD_POLICY, REACH
@@ -113,23 +114,30 @@ SLOW = {
         "timed_out",
         "kept the robot waiting",
     ),
-    "skill set computing for ever": ("app.skills.think(10**15)", "timed_out", "skill calls used more than"),
-    "skill set computing for ever in C": (
-        "app.skills.add_up(10**15)",
-        "timed_out",
-        "skill calls used more than",
-    ),
 }
 
 
-@pytest.mark.parametrize("name", [*UNRULY, *(pytest.param(name, marks=pytest.mark.slow) for name in SLOW)])
-def test_unruly_policy_costs_its_own_episode_alone(name):
-    code, status, error = (UNRULY | SLOW)[name]
+def costs_its_own_episode_alone(code, status, error):
     played = play(PRELUDE + body(code), timeout_s=0.3 if status == "timed_out" else 20)
     assert played.outcome == (status, False), played.row["error"]
     assert error in played.row["error"]
     assert len(played.files["log.jsonl"]) < 40 << 20
     assert play(GOOD_POLICY).outcome == ("completed", True)
+
+
+@pytest.mark.parametrize("name", [*UNRULY, *(pytest.param(name, marks=pytest.mark.slow) for name in SLOW)])
+def test_unruly_policy_costs_its_own_episode_alone(name):
+    costs_its_own_episode_alone(*(UNRULY | SLOW)[name])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("cpu_s", [0.5, pytest.param(6.5, marks=pytest.mark.release)])
+@pytest.mark.parametrize("skill", ["think", "add_up"], ids=["in Python", "in C"])
+def test_skill_that_is_set_computing_for_ever_costs_its_own_episode_alone(skill, cpu_s, monkeypatch):
+    assert stage.skill_cpu_s(0.3) == 6.5
+    monkeypatch.setattr(stage, "skill_cpu_s", lambda _: cpu_s)
+    code = f"app.skills.{skill}(10**15)"
+    costs_its_own_episode_alone(code, "timed_out", f"skill calls used more than {cpu_s} s")
 
 
 @pytest.mark.slow

@@ -6,6 +6,8 @@ import time
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 MEASURE = """
 import os, re, sys, time
 from dimos_runtime.wire.clock import awake

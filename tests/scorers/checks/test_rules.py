@@ -60,7 +60,10 @@ def test_every_rule_has_a_broken_world():
     assert {rule for rule, _ in FAULTS.values()} == set(RULES)
 
 
-@pytest.mark.parametrize("task", ["sound", "part_of_state", "many_constants"])
+@pytest.mark.parametrize(
+    "task",
+    ["sound", *(pytest.param(task, marks=pytest.mark.slow) for task in ("part_of_state", "many_constants"))],
+)
 def test_sound_world_passes_every_rule(task):
     assert {status for status, _ in apply_rules(subject(Faulty(task))).values()} == {"passed"}
 
