@@ -22,6 +22,7 @@ import dimos_policy as dp
 from dimos_policy import stats
 from dimos_policy.review.audit import audit
 from dimos_policy.review.run import read_run
+from tests.support.command import record_of
 from tests.support.runs import edit_json, edit_row
 from tests.support.stored import TRACK, unpack
 
@@ -126,7 +127,8 @@ def test_an_old_run_of_our_own_world_verifies_and_compares(stored):
     result = dp.verify("tabletop", **QUICKLY)
     assert (result.ok, result.resimulated) == (True, 2)
     assert not [line for line in result.drift if line.startswith(("world", "blueprint", "digests"))]
-    compared = dp.compare("tabletop", dp.replay("grip", "new", seeds="0-1", **QUICKLY))
+    assert record_of(dp.replay, "grip", "new", seeds="0-1", workers=1).status == "completed"
+    compared = dp.compare("tabletop", "new")
     assert (compared.paired, compared.episodes_a, compared.difference) == (True, 2, 0)
 
     shutil.copytree("tabletop", "other_bits")

@@ -9,6 +9,7 @@ import pytest
 from dimos_policy import compare, export, load_run, replay, report
 from dimos_policy.review.audit import audit
 from dimos_runtime import open_memory, read_frames
+from tests.support.command import record_of, rows
 from tests.support.stored import unpack
 
 POLICY_SHA256 = "b5f233fe7dc85466c155b96fc2ea96ead0d5570c4dfc91500fb1661472a308f0"
@@ -46,5 +47,6 @@ def test_question_run_opens_whole(stored):
 
 @pytest.mark.slow
 def test_policy_of_a_run_still_replays(stored):
-    (row,) = replay(stored / "policy", stored / "again", seeds=0, quiet=True).rows()
+    assert record_of(replay, stored / "policy", stored / "again", seeds=0).status == "completed"
+    (row,) = rows(stored / "again")
     assert (row["policy_sha256"], row["status"], row["steps"]) == (POLICY_SHA256, "completed", 26)

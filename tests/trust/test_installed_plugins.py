@@ -96,7 +96,7 @@ def test_no_module_of_the_plugin_can_be_read(installed, isolation, leaks, tmp_pa
         f"{policy}trial = submit_policy(policy)",
         "print(trial.read_logs('policy')[0]['event'])",
     )
-    flags = ["--task", "near", "--seeds", "0", "--isolation", isolation]
+    flags = ["--task", "near", "--seeds", "0", "--workers", 1, "--isolation", isolation]
     command("eval", "run", "reach", "--output", run, *flags, *script, python=python)
     assert cell_outputs(run)[::2] == [str(leaks)] * 2
     assert record(run)["score"]["success_rate"] == 1

@@ -100,7 +100,16 @@ def test_disk_that_fills_under_a_policy_fails_the_run_at_once_and_the_run_resume
 
 
 def test_disk_that_fills_under_a_cell_gives_the_exploration_no_score(tmp_path, short_tmp):
-    arguments = ["eval", "run", REACH, "--task", "near", *cells(tmp_path, f"{WAIT}\n{NEEDS_SCRATCH}")]
+    arguments = [
+        "eval",
+        "run",
+        REACH,
+        "--task",
+        "near",
+        "--seeds",
+        0,
+        *cells(tmp_path, f"{WAIT}\n{NEEDS_SCRATCH}"),
+    ]
     done = after(
         disk(short_tmp, "size=300m") + FILL_LATER, *COMMAND, *arguments, "--output", "run", cwd=tmp_path
     )

@@ -100,20 +100,31 @@ def notebook():
     notebook.close()
 
 
-@settings(derandomize=True, database=None, deadline=None, max_examples=60)
-@given(st.lists(cells(), min_size=4, max_size=14))
-def test_generated_notebook_behaves_the_same_frozen(notebook, generated):
-    notebook.clear()
-    with np.errstate(all="ignore"):
-        for cell in [START, *generated, POLICY]:
-            notebook.run(cell)
+@pytest.fixture(params=[15, pytest.param(60, marks=pytest.mark.release)])
+def seeded(request):
+    return settings(derandomize=True, database=None, deadline=None, max_examples=request.param)
+
+
+def test_generated_notebook_behaves_the_same_frozen(notebook, seeded):
+    @seeded
+    @given(st.lists(cells(), min_size=4, max_size=14))
+    def holds(generated):
+        notebook.clear()
+        with np.errstate(all="ignore"):
+            for cell in [START, *generated, POLICY]:
+                notebook.run(cell)
+            notebook.check()
+
+    holds()
+
+
+def test_generated_value_is_exact(notebook, seeded):
+    @seeded
+    @given(values)
+    def holds(value):
+        notebook.clear()
+        notebook.shell.user_ns["VALUE"] = value
+        notebook.run("def policy(app: Dimos) -> None: app(VALUE)")
         notebook.check()
 
-
-@settings(derandomize=True, database=None, deadline=None, max_examples=60)
-@given(values)
-def test_generated_value_is_exact(notebook, value):
-    notebook.clear()
-    notebook.shell.user_ns["VALUE"] = value
-    notebook.run("def policy(app: Dimos) -> None: app(VALUE)")
-    notebook.check()
+    holds()

@@ -29,7 +29,7 @@ def test_pick_and_place_solve_a_task_in_a_third_of_its_horizon(task, colour):
 
 
 @pytest.mark.parametrize(
-    "seed", [2001, *(pytest.param(s, marks=pytest.mark.slow) for s in (2000, 2002, 2003))]
+    "seed", [2001, *(pytest.param(s, marks=pytest.mark.release) for s in (2000, 2002, 2003))]
 )
 def test_drawer_is_opened_filled_and_shut(seed):
     def policy(app):
@@ -107,8 +107,9 @@ def test_bad_argument_is_refused_before_anything_moves():
 
 
 @pytest.mark.libero
-def test_panda_pulls_a_drawer_from_the_side_and_fills_it_with_a_bowl_from_under_it():
-    def solve(world, root):
+@pytest.mark.parametrize("seed", [2000, pytest.param(2004, marks=pytest.mark.release)])
+def test_panda_pulls_a_drawer_from_the_side_and_fills_it_with_a_bowl_from_under_it(seed):
+    def solve(world, root, seed):
         import sys
 
         sys.path.append(root)
@@ -123,7 +124,7 @@ def test_panda_pulls_a_drawer_from_the_side_and_fills_it_with_a_bowl_from_under_
             skills.pick(bowl)
             skills.place((handle.center + handle.outward * (moved - handle.standoff - 0.075))[:2])
 
-        return [run_local(world, BLUEPRINT, policy, seed).success for seed in (2000, 2004)]
+        return run_local(world, BLUEPRINT, policy, seed).success
 
     with Template("libero_goal/3") as libero:
-        assert libero.run(solve, str(ROOT)) == [True, True]
+        assert libero.run(solve, str(ROOT), seed) is True

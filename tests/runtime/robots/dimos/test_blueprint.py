@@ -21,11 +21,12 @@ from dimos_runtime import open_memory
 from dimos_runtime.wire.errors import EpisodeOver
 from tests.support.command import (
     GOOD_POLICY,
-    REACH,
+    ONE_WORKER,
     cell_outputs,
     cells,
-    command,
     descendants,
+    freeze,
+    invoke,
     record,
     rows,
     start,
@@ -94,7 +95,7 @@ def run(tmp_path_factory):
         "print(trial.open_memory().streams.target.count(), trial.read_logs('skills'))",
     )
     flags = ["--seeds", SEEDS, "--workers", 2, "--timeout", 0.3, "--output", folder / "run"]
-    command("eval", "run", benchmark(), *agent, *flags, env={"XDG_STATE_HOME": str(folder / "state")})
+    invoke("eval", "run", benchmark(), *agent, *flags, env={"XDG_STATE_HOME": str(folder / "state")})
     return folder / "run"
 
 
@@ -116,20 +117,11 @@ def test_blueprint_goes_through_explore_freeze_and_held_out_scoring(run):
 
 
 def test_two_workers_give_the_actions_that_our_own_back_end_gives(run, tmp_path):
-    command(
-        "eval",
-        "run",
-        REACH,
-        "--task",
-        "near",
-        "--seeds",
-        SEEDS,
-        "--output",
-        tmp_path / "run",
-        *cells(tmp_path, GOOD_POLICY + "submit_policy(policy)"),
+    invoke(
+        "replay", freeze(tmp_path, GOOD_POLICY), "--seeds", SEEDS, *ONE_WORKER, "--output", tmp_path / "run"
     )
     ours, theirs = (
-        [(row["seed"], row["actions_sha256"]) for row in rows(each, "heldout")]
+        [(row["seed"], row["actions_sha256"]) for row in rows(each) if row["phase"] != "debug"]
         for each in (tmp_path / "run", run)
     )
     assert theirs == ours

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.command import command, rows
+from tests.support.command import ONE_WORKER, invoke, rows
 from tests.support.real_dimos import DIMOS_PYTHON, PLUGIN, benchmark, run_offline
 
 pytestmark = pytest.mark.dimos
@@ -20,8 +20,8 @@ def test_policy_gets_the_same_values_and_error_types_from_real_dimos_and_from_us
     )
     artifact, run = tmp_path / "artifact", tmp_path / "run"
     target = ["--benchmark", benchmark("SAMPLER"), "--task", "near"]
-    command("freeze", PLUGIN / "sampler_policy.py", *target, "--output", artifact)
-    command("replay", artifact, "--seeds", "0", "--output", run)
+    invoke("freeze", PLUGIN / "sampler_policy.py", *target, "--output", artifact)
+    invoke("replay", artifact, "--seeds", "0", *ONE_WORKER, "--output", run)
     assert [(row["status"], row["error"]) for row in rows(run)] == [("completed", None)]
     (log,) = run.rglob("log.jsonl")
     ours = outcomes(json.loads(line).get("event", "") for line in log.read_text().splitlines())
