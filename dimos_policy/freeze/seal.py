@@ -3,7 +3,6 @@
 import contextlib
 import importlib.metadata
 import shutil
-import socket
 import sys
 import tempfile
 from collections.abc import Mapping
@@ -92,22 +91,18 @@ def _inspect(source: bytes, api: dict[str, Any], sandbox: Sandbox) -> _Inspectio
 def _ask_gate(source: bytes | None, api: dict[str, Any], sandbox: Sandbox, scratch: Path) -> _Inspection:
     """With no source, it only fills mypy's cache in `scratch`."""
     template = warm(sandbox.recipe("type gate", "dimos_runtime.guest.gate.role:GateRole", {}))
-    ours, theirs = socket.socketpair()
-    with ours:
-        with theirs:
-            arguments = {
-                "scratch": str(scratch),
-                "stub": write_stub(api),
-                "records": record_names(api),
-                "cpu_seconds": _CPU_SECONDS,
-            }
-            process = template.fork(arguments, [theirs.fileno()])
-        with contextlib.closing(process):
-            try:
-                channel = Channel(ours)
-                channel.send(source, _WALL_SECONDS)
-                return _Inspection.model_validate(channel.receive(_WALL_SECONDS))
-            except (Closed, Malformed, TimeoutError, ValidationError):
-                if process.stop()[1] >= _CPU_SECONDS - 1:
-                    raise Refused(f"The source takes over {_CPU_SECONDS} s to check. Simplify it.") from None
-                raise InfrastructureError("The type gate failed.", read_output(process.output)) from None
+    arguments = {
+        "scratch": str(scratch),
+        "stub": write_stub(api),
+        "records": record_names(api),
+        "cpu_seconds": _CPU_SECONDS,
+    }
+    with template.connected_fork(arguments) as (process, link):
+        try:
+            channel = Channel(link)
+            channel.send(source, _WALL_SECONDS)
+            return _Inspection.model_validate(channel.receive(_WALL_SECONDS))
+        except (Closed, Malformed, TimeoutError, ValidationError):
+            if process.stop()[1] >= _CPU_SECONDS - 1:
+                raise Refused(f"The source takes over {_CPU_SECONDS} s to check. Simplify it.") from None
+            raise InfrastructureError("The type gate failed.", read_output(process.output)) from None

@@ -4,7 +4,7 @@ import ast
 import warnings
 from typing import Any
 
-from dimos_runtime.guest.confinement import Confinement
+from dimos_runtime.guest.confinement import ConfinedRole
 from dimos_runtime.guest.gate import syntax
 from dimos_runtime.guest.gate.guards import would_fail
 from dimos_runtime.guest.gate.types import check_types, fill_cache
@@ -13,13 +13,7 @@ from dimos_runtime.wire.channel import Channel
 _MAX_PROBLEMS = 20
 
 
-class GateRole:
-    def __init__(self, confinement: dict[str, Any]) -> None:
-        self._confinement = Confinement(**confinement)
-
-    def describe(self) -> None:
-        return None
-
+class GateRole(ConfinedRole):
     def run(self, arguments: dict[str, Any], descriptors: list[int]) -> None:
         host = Channel(descriptors[0])
         self._confinement.enter(arguments["scratch"], cpu_seconds=arguments["cpu_seconds"])
