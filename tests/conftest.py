@@ -23,3 +23,14 @@ def _release_templates():
         left = [role for thread, role in cache._templates if thread is not threading.current_thread()]
         cache.release_templates()
         assert left == []
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _forget_plugins(tmp_path_factory):
+    """A plugin that one module's tests load in this process must not stand in for another's of the same name."""
+    yield
+    base = str(tmp_path_factory.getbasetemp())
+    sys.path[:] = [entry for entry in sys.path if not str(entry).startswith(base)]
+    for name, module in list(sys.modules.items()):
+        if str(getattr(module, "__dict__", {}).get("__file__")).startswith(base):
+            del sys.modules[name]

@@ -51,10 +51,9 @@ def freeze(folder, task, *settings, **options):
     "task",
     [
         "libero_object/0",
-        "libero_goal/7",
         *(
             pytest.param(task, marks=pytest.mark.release)
-            for task in ("libero_spatial/4", "libero_10/3", "libero_90/0")
+            for task in ("libero_goal/7", "libero_spatial/4", "libero_10/3", "libero_90/0")
         ),
     ],
 )

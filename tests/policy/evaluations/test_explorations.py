@@ -69,7 +69,7 @@ def test_no_more_than_the_width_run_at_once(services):
         running.pop()
         return True
 
-    run_in_threads([work] * 6, 2, services)
+    run_in_threads([work] * 6, 2, services, grace_s=5)
     assert (len(most), max(most)) == (6, 2)
 
 
@@ -90,7 +90,7 @@ def test_failure_lets_those_under_way_finish_and_starts_no_other(services, raise
         return True
 
     try:
-        run_in_threads([slow, failing, lambda: done.append("late")], 2, services)
+        run_in_threads([slow, failing, lambda: done.append("late")], 2, services, grace_s=5)
     except OSError:
         done.append("raised")
     assert done == ["slow", "raised"][: 1 + raises]

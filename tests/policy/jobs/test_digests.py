@@ -153,6 +153,7 @@ def test_dimos_blueprint_is_digested_in_its_own_python(tmp_path):
 
 
 @pytest.mark.libero
+@pytest.mark.release
 def test_libero_has_one_digest_under_both_its_names():
     task = task_of("libero", "libero_goal/3")
     short = replace(task, world=locate("dimos_scorers:Libero", None, "world"))

@@ -262,6 +262,7 @@ def test_tabletop_verifies_after_a_move_and_on_other_numerical_kernels(tmp_path)
 
 
 @pytest.mark.libero
+@pytest.mark.release
 def test_libero_verifies_after_a_move(tmp_path):
     run = replay_and_move(tmp_path, ROOT / "artifacts/libero/libero_object/0", 0, horizon=5)
     result = verify(run, benchmark=None)
