@@ -40,6 +40,17 @@ _PARAMETERS = {
     },
     "required": ["code"],
 }
+
+
+def call_timeout(arguments: Mapping[str, Any]) -> float | ToolResult:
+    """The seconds that a tool call may take, or the error to answer it with."""
+    if (timeout_s := arguments.get("timeout_s")) is None:
+        return DEFAULT_CELL_TIMEOUT_S
+    if not isinstance(timeout_s, int | float) or not timeout_s > 0:
+        return ToolResult(["`timeout_s` must be a positive number of seconds."], True)
+    return min(timeout_s, MAX_CELL_TIMEOUT_S)
+
+
 _DESCRIPTION = (
     "Run a cell in one persistent Python (IPython) session. It returns what the cell prints, the value of its "
     f"last expression and any error, cut to {MAX_CHARACTERS:,} characters, and the images given to display()."
@@ -111,15 +122,14 @@ class Repl:
         self._closing.close()
 
     def _call(self, arguments: Mapping[str, Any]) -> ToolResult:
-        code, timeout_s = arguments.get("code"), arguments.get("timeout_s")
-        timeout_s = DEFAULT_CELL_TIMEOUT_S if timeout_s is None else timeout_s
+        code, timeout_s = arguments.get("code"), call_timeout(arguments)
         if not isinstance(code, str) or len(code) > _MAX_CODE_CHARACTERS:
             return ToolResult(
                 [f"`code` must be a string of at most {_MAX_CODE_CHARACTERS:,} characters."], True
             )
-        if not isinstance(timeout_s, int | float) or not timeout_s > 0:
-            return ToolResult(["`timeout_s` must be a positive number of seconds."], True)
-        return self.execute(storable(code), min(timeout_s, MAX_CELL_TIMEOUT_S))
+        if isinstance(timeout_s, ToolResult):
+            return timeout_s
+        return self.execute(storable(code), timeout_s)
 
     def _start_kernel(self) -> Kernel:
         for _ in range(RETRIES):

@@ -25,7 +25,7 @@ from dimos_policy.jobs.folders import swept_folder
 from dimos_policy.jobs.template import Child, Template, read_output
 from dimos_policy.store.steps import Image
 from dimos_policy.tools.kernel import MAX_CHARACTERS, MAX_IMAGES
-from dimos_policy.tools.repl import DEFAULT_CELL_TIMEOUT_S, MAX_CELL_TIMEOUT_S
+from dimos_policy.tools.repl import DEFAULT_CELL_TIMEOUT_S, MAX_CELL_TIMEOUT_S, call_timeout
 from dimos_runtime.guest import skill_command
 from dimos_runtime.process.lifetime import remove_tree
 from dimos_runtime.wire.clock import awake
@@ -100,17 +100,16 @@ class Shell:
             (self.read_only / "bin" / name).chmod(0o755)
 
     def _call(self, arguments: Mapping[str, Any]) -> ToolResult:
-        command, timeout_s = arguments.get("command"), arguments.get("timeout_s")
-        timeout_s = DEFAULT_CELL_TIMEOUT_S if timeout_s is None else timeout_s
+        command, timeout_s = arguments.get("command"), call_timeout(arguments)
         data = command.encode("utf-8", "replace") if isinstance(command, str) else b"\0"
         if b"\0" in data or len(data) > _MAX_COMMAND_BYTES:
             return ToolResult([f"`command` must be text of at most {_MAX_COMMAND_BYTES:,} bytes."], True)
-        if not isinstance(timeout_s, int | float) or not timeout_s > 0:
-            return ToolResult(["`timeout_s` must be a positive number of seconds."], True)
+        if isinstance(timeout_s, ToolResult):
+            return timeout_s
         request = {"command": data.decode(), "scratch": str(self._scratch), "environment": self.environment}
         self._images = []
         with contextlib.closing(self._template.fork(request)) as process:
-            stopped = self._wait(process, min(timeout_s, MAX_CELL_TIMEOUT_S))
+            stopped = self._wait(process, timeout_s)
             status, _ = process.stop()
             printed = read_output(process.output, MAX_CHARACTERS - 200).rstrip()
         self._take_calls()  # Those of processes that were killed must not move the robot later.
