@@ -33,7 +33,7 @@ def make_globals(host: Channel, arguments: dict[str, Any]) -> dict[str, Any]:
     if arguments["api"] is not None:
         connection = _Relayed(host, arguments["api"], arguments["memory"])
         results.export(connection.records)
-        names |= {**results.exported(connection.api["records"]), "Dimos": Dimos, "app": Dimos(connection)}
+        names |= {**results.exported(connection.api["records"]), "app": Dimos(connection)}
     elif arguments["memory"] is not None:
         names["memory"] = MappedMemory(arguments["memory"])
     return names

@@ -7,6 +7,9 @@ from typing import Any
 import dimos_runtime
 from dimos_runtime.client.connection import Records
 
+OWN = ("Dimos", "Frame", "WorldSpec")
+"""The classes of every blueprint's API."""
+
 stock: Callable[[str], Any] = vars(dimos_runtime)["__getattr__"]
 """The stock skills' own class of a name."""
 
@@ -43,5 +46,6 @@ def export(records: Records) -> None:
 
 
 def exported(names: Iterable[str]) -> dict[str, type]:
-    """For a REPL to predefine. A class that is named as one of ours, such as `Module`, is left out."""
-    return {name: getattr(dimos_runtime, name) for name in names if name not in vars(dimos_runtime)}
+    """For a REPL to predefine. A blueprint's class that is named as one of ours, such as `Module`, is left out."""
+    records = (name for name in names if name not in vars(dimos_runtime))
+    return {name: getattr(dimos_runtime, name) for name in (*OWN, *records)}

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import dimos_runtime
-from dimos_runtime.client.app import Dimos
 from dimos_runtime.client.connection import Records
 from dimos_runtime.client.trial import TrialOutcome, TrialRun
 from dimos_runtime.guest import results, slicer
@@ -122,7 +121,6 @@ def make_globals(host: Channel, arguments: dict[str, Any]) -> dict[str, Any]:
     return {
         **({"promote": make_promote(library, ask)} if library and arguments["learn"] else {}),
         **results.exported(api["records"]),
-        "Dimos": Dimos,
         "submit_policy": submit_policy,
         "freeze_policy": freeze_policy,
         "trials": trials,

@@ -84,6 +84,7 @@ def narrowed(grasp: Grasp) -> Grasp:
 def policy(app: Dimos) -> None:
     seen: list[SceneObject] = app.skills.find_like(CUBE.appearance)
     assert isinstance(seen[0], SceneObject) and isinstance(CUBE, SceneObject)
+    assert isinstance(app.Camera.capture("front"), Frame) and isinstance(app.Robot.spec(), WorldSpec)
     result = app.skills.pick(CUBE, narrowed(GRASP))
     assert isinstance(result, PickResult) and result.grasp.opening == 0.075
     app.skills.move_linear([0, 0, 0.15])

@@ -9,6 +9,7 @@ import numpy as np
 
 import dimos_runtime
 from dimos_runtime.guest.gate.guards import Problem, Suspect
+from dimos_runtime.guest.results import OWN
 
 SIGNATURE = "def policy(app: Dimos) -> None"
 
@@ -55,7 +56,7 @@ def check_imports(tree: ast.Module, records: Sequence[str], library: Collection[
             continue
         if top_level in _PRIVATE:
             what = f"{module}.{name}" if name else module
-            offered = ", ".join(["Dimos", "Frame", "WorldSpec", *records])
+            offered = ", ".join([*OWN, *records])
             # Where the import would succeed, no handler makes it safe: what is private may change.
             absent = top_level == "dimos" or module == "dimos_runtime"
             yield Suspect(

@@ -14,6 +14,7 @@ import dimos_runtime
 from dimos_runtime.guest.gate import CACHE_FOLDER
 from dimos_runtime.guest.gate.guards import Suspect
 from dimos_runtime.guest.gate.syntax import imports
+from dimos_runtime.guest.results import OWN
 
 _USUAL_IMPORTS = "collections.abc, dataclasses, functools, itertools, json, math, os, pathlib, random, time"
 _OPTIONS = (
@@ -25,7 +26,6 @@ _OPTIONS = (
     "--no-strict-optional",
     "--output=json",
 )
-_OWN = ("Dimos", "Frame", "WorldSpec")
 # A list for a tuple, 1 for True or any string for one of several may well work when the call is made.
 _ALIKE = {
     "tuple": "list",
@@ -81,7 +81,7 @@ def check_types(
         # The name that is undefined, the class and its missing attribute, or the method and its class.
         quoted = re.findall(r'"(.*?)"', message)
         if code == "name-defined" and not names & {"*", quoted[0]}:
-            if quoted[0] in (*_OWN, *records):
+            if quoted[0] in (*OWN, *records):
                 message += f". Write: from dimos_runtime import {quoted[0]}"
             used = (node for node in here if isinstance(node, ast.Name) and node.id == quoted[0])
             yield from (Suspect(node, NameError, message) for node in used)
