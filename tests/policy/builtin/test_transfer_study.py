@@ -1,4 +1,4 @@
-"""The published policies for whole suites, and the library, against the study's record and its page."""
+"""The published policies and library of the transfer study, against its record and its page."""
 
 import json
 import re
@@ -13,11 +13,13 @@ from tests.support.command import ROOT
 FOLDER = ROOT / "artifacts/transfer"
 STUDY = json.loads((FOLDER / "study.json").read_text())
 SUITES = ("libero_10", "libero_goal", "libero_object", "libero_spatial")
+CHANGES = ("lan", "object", "swap", "task")
 
 
 def test_each_published_policy_is_the_one_that_was_scored():
     published = {name: load_artifact(FOLDER / name) for name in STUDY["policy_sha256"]}
     assert {f"suites/{suite}" for suite in SUITES} <= set(published)
+    assert len(published) == 4 + 2 * 20
     assert {name: each.sha256 for name, each in published.items()} == STUDY["policy_sha256"]
     assert min(seed for each in published.values() for seed in each.manifest.debug_seeds) >= 50
 
@@ -28,33 +30,53 @@ def test_the_library_saw_only_sampled_scenes_of_twenty_development_tasks():
     assert min(seed for each in lessons for seed in each.debug_seeds) >= 50
 
 
+@pytest.mark.parametrize("arm", ["with", "without"])
+def test_zero_shot_policies_had_no_trial_and_the_published_library_or_none(arm):
+    library = read_library(FOLDER / "library").sha256 if arm == "with" else None
+    manifests = [load_artifact(folder).manifest for folder in FOLDER.glob(f"zero-shot/{arm}/*/*")]
+    had = [(each.conditions["max_trials"], each.conditions.get("library")) for each in manifests]
+    assert had == [(0, library)] * 20
+
+
 @pytest.mark.parametrize(
-    ("label", "run", "seeds"), [("Exact depth", "standard", 50), ("Noisy depth", "noisy", 10)]
+    ("label", "run", "suites", "seeds"),
+    [
+        ("Exact depth", "standard", SUITES, 50),
+        ("Noisy depth", "noisy", SUITES, 10),
+        *((f"`_{change}`", "pro", [f"{suite}_{change}" for suite in SUITES], 10) for change in CHANGES),
+        ("Without", "zero-shot/without", ("libero_10_swap", "libero_10_task"), 20),
+        ("With the library", "zero-shot/with", ("libero_10_swap", "libero_10_task"), 20),
+    ],
 )
-def test_table_in_the_docs_is_the_record(label, run, seeds):
-    [row] = re.findall(rf"^\| {label} \|.*", (ROOT / "docs/study.md").read_text(), re.MULTILINE)
-    failed = [sum(len(STUDY["failed_seeds"][run][f"{suite}/{n}"]) for n in range(10)) for suite in SUITES]
-    rates = [100 - 10 * each / seeds for each in (*failed, sum(failed) / 4)]
+def test_table_in_the_docs_is_the_record(label, run, suites, seeds):
+    [row] = re.findall(rf"^\| {label}.*", (ROOT / "docs/study.md").read_text(), re.MULTILINE)
+    failed = [sum(len(STUDY["failed_seeds"][run][f"{suite}/{n}"]) for n in range(10)) for suite in suites]
+    rates = [100 - 10 * each / seeds for each in (*failed, sum(failed) / len(suites))]
     assert [float(each) for each in re.findall(r"([\d.]+)%", row)] == pytest.approx(rates, abs=0.051)
 
 
 @pytest.mark.libero
 @pytest.mark.parametrize(
-    ("run", "task", "seeds"),
+    ("run", "policy", "task", "seeds"),
     [
-        ("standard", "libero_10/3", (1, 2)),
-        pytest.param("standard", "libero_spatial/4", (4, 5), marks=pytest.mark.release),
-        pytest.param("standard", "libero_object/7", (0, 1), marks=pytest.mark.release),
-        pytest.param("noisy", "libero_goal/4", (2, 3), marks=pytest.mark.release),
+        ("standard", "suites/libero_10", "libero_10/3", (1, 2)),
+        ("pro", "suites/libero_goal", "libero_goal/6=libero_goal_object/6", (4, 5)),
+        *(
+            pytest.param(*sample, marks=pytest.mark.release)
+            for sample in [
+                ("standard", "suites/libero_spatial", "libero_spatial/4", (4, 5)),
+                ("standard", "suites/libero_object", "libero_object/7", (0, 1)),
+                ("noisy", "suites/libero_goal", "libero_goal/4", (2, 3)),
+                ("zero-shot/with", "zero-shot/with", "libero_10_swap/7", (7, 8)),
+            ]
+        ),
     ],
 )
-def test_sample_of_the_table_replays(tmp_path, run, task, seeds):
-    policy, conditions = (
-        FOLDER / "suites" / task.partition("/")[0],
-        {"depth": "noisy"} if run == "noisy" else {},
-    )
+def test_sample_of_the_table_replays(tmp_path, run, policy, task, seeds):
+    conditions = {"depth": "noisy"} if run == "noisy" else {}
     quick = {"workers": 1, "videos": False, "quiet": True}
-    again = replay(policy, tmp_path / "run", tasks=task, seeds=seeds, conditions=conditions, **quick)
+    again = replay(FOLDER / policy, tmp_path / "run", tasks=task, seeds=seeds, conditions=conditions, **quick)
+    failed = STUDY["failed_seeds"][run][task.rpartition("=")[2]]
     assert {row["seed"]: row["success"] for row in again.rows()} == {
-        seed: seed not in STUDY["failed_seeds"][run][task] for seed in seeds
+        seed: seed not in failed for seed in seeds
     }
