@@ -7,12 +7,15 @@ import hashlib
 import json
 import os
 import sys
+from types import ModuleType
 
 os.environ.update(MUJOCO_GL="osmesa", PYOPENGL_PLATFORM="osmesa", LIBERO_CONFIG_PATH=os.devnull)
+# Without this module robosuite opens /tmp/robosuite.log, which another user may own.
+sys.modules.update({"robosuite.macros_private": ModuleType("macros_private")})
 
-import numpy as np
-from libero.libero.benchmark import get_benchmark
-from libero.libero.envs.env_wrapper import ControlEnv
+import numpy as np  # noqa: E402
+from libero.libero.benchmark import get_benchmark  # noqa: E402
+from libero.libero.envs.env_wrapper import ControlEnv  # noqa: E402
 
 CAMERAS = ("agentview", "robot0_eye_in_hand")
 
