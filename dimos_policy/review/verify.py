@@ -37,6 +37,7 @@ from dimos_policy.review.run import (
 from dimos_policy.review.wording import marks, name_seeds
 from dimos_policy.review.worlds import find_benchmark, tasks_of
 from dimos_policy.store.action_log import ACTION_LOG, ActionLog, load_action_log
+from dimos_policy.store.files import sha256
 from dimos_policy.store.records import EpisodeOutcome, EpisodeRow, Record
 
 _BITS = ("initial_state_sha256", "steps", "final_state_sha256", "reward")
@@ -277,8 +278,16 @@ def _rerun_all(
     for row, now in zip(rows, _results(jobs, services, "Policies"), strict=True):
         # Where a time limit cuts an episode off depends on the machine's speed.
         cut = row.status == "timed_out" or (isinstance(now, EpisodeOutcome) and now.status == "timed_out")
-        bits = () if cut else ("status", *_BITS, "actions_sha256")
+        bits = (
+            () if cut else ("status", *_BITS, *(() if _same_actions(run, row, now) else ["actions_sha256"]))
+        )
         yield from _differ(row, now, ("success",), bits, "running the policy again gives")
+
+
+def _same_actions(run: Run, row: EpisodeRow, now: _Result) -> bool:
+    """A log's digest is that of its zip file, whose headers differ between releases of Python."""
+    stored = load_action_log(episode_file(run, row, ACTION_LOG))
+    return isinstance(now, EpisodeOutcome) and now.actions_sha256 == sha256(stored.dump())
 
 
 def _results(jobs: Sequence[Job[EpisodeOutcome]], services: Services, label: str) -> list[_Result]:

@@ -2,6 +2,7 @@ import hashlib
 import json
 import shutil
 
+import numpy as np
 import pytest
 
 from dimos_policy import Refused, api
@@ -194,6 +195,14 @@ def test_a_success_that_another_version_gives_a_tick_later_is_the_same_outcome(c
     replace_in(world, "0.1 * action", "0.10000000000001 * action\n        self.still = not action.any()")
     replace_in(world, "success=distance < 0.05", "success=distance < 0.05 and self.still")
     assert verify(copied).verdict == "same_outcomes"
+
+
+@pytest.mark.slow
+def test_a_rerun_is_identical_though_another_python_packed_the_same_actions_differently(copied):
+    path = copied / EPISODE / "0/actions.npz"
+    np.savez_compressed(path, **dict(np.load(path)))
+    edit_row(copied, 0, journal=True, actions_sha256=hashlib.sha256(path.read_bytes()).hexdigest())
+    assert verify(copied, rerun=True).verdict == "identical"
 
 
 @pytest.mark.slow
