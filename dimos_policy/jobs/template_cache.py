@@ -73,6 +73,7 @@ def release_orphaned_templates() -> None:
 
 @atexit.register
 def release_templates() -> None:
+    vars(_thread).pop("recalled", None)
     with _lock:
         while _templates:
             _templates.popitem()[1].close()

@@ -77,6 +77,16 @@ def test_a_described_world_is_not_built_again_and_gives_the_same_answers(tmp_pat
     assert plugin.count() == 2
 
 
+def test_a_world_that_the_cache_described_is_not_counted_in_a_later_command(tmp_path):
+    plugin, ledger = Plugin(tmp_path / "plugin"), Ledger()
+    plugin.survey()
+    survey(task_of(plugin.target, "a"), ())
+    release_templates()
+    with ledger.holding_templates():
+        pass
+    assert ledger.digests() == {}
+
+
 def test_a_world_that_has_not_said_so_itself_is_always_built(tmp_path, cache):
     plugin = Plugin(tmp_path / "plugin")
     with (plugin.folder / "world.py").open("a") as file:
