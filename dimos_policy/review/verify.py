@@ -278,16 +278,18 @@ def _rerun_all(
     for row, now in zip(rows, _results(jobs, services, "Policies"), strict=True):
         # Where a time limit cuts an episode off depends on the machine's speed.
         cut = row.status == "timed_out" or (isinstance(now, EpisodeOutcome) and now.status == "timed_out")
-        bits = (
-            () if cut else ("status", *_BITS, *(() if _same_actions(run, row, now) else ["actions_sha256"]))
+        bits = () if cut else ("status", *_BITS, "actions_sha256")
+        yield from _differ(
+            row, _as_packed(run, row, now), ("success",), bits, "running the policy again gives"
         )
-        yield from _differ(row, now, ("success",), bits, "running the policy again gives")
 
 
-def _same_actions(run: Run, row: EpisodeRow, now: _Result) -> bool:
-    """A log's digest is that of its zip file, whose headers differ between releases of Python."""
-    stored = load_action_log(episode_file(run, row, ACTION_LOG))
-    return isinstance(now, EpisodeOutcome) and now.actions_sha256 == sha256(stored.dump())
+def _as_packed(run: Run, row: EpisodeRow, now: _Result) -> _Result:
+    """Equal actions get the row's digest. That is of a zip file, whose headers differ between releases of Python."""
+    if isinstance(now, str) or now.actions_sha256 == row.actions_sha256:
+        return now
+    same = now.actions_sha256 == sha256(load_action_log(episode_file(run, row, ACTION_LOG)).dump())
+    return now.model_copy(update={"actions_sha256": row.actions_sha256}) if same else now
 
 
 def _results(jobs: Sequence[Job[EpisodeOutcome]], services: Services, label: str) -> list[_Result]:
